@@ -2,10 +2,8 @@ package artifacts
 
 import (
 	"context"
-	"errors"
-	"io/fs"
-	"os"
 
+	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/registry"
 )
 
@@ -14,7 +12,8 @@ type PullOptions struct {
 	// MediaType selects the first layer of that type; "" is the very first.
 	MediaType string
 	Limits    Limits
-	Progress  Progress
+	// Progress, if set, is told how many of the layer's bytes have been transferred.
+	Progress func(done, total int64)
 }
 
 // Pull unpacks an artifact's layer into dir, which is made if need be. Files of
@@ -26,7 +25,7 @@ func Pull(ctx context.Context, remote *registry.Remote, tagOrDigest, dir string,
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
-	artifact, err := InspectOCI(ctx, remote, manifest, o.MediaType, o.Limits)
+	artifact, err := fetch.InspectOCI(ctx, remote, manifest, o.MediaType, o.Limits.all())
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
@@ -35,43 +34,10 @@ func Pull(ctx context.Context, remote *registry.Remote, tagOrDigest, dir string,
 		return registry.Descriptor{}, err
 	}
 	defer content.Close()
-	tree, err := UnpackLayer(o.Progress.watch(content, artifact.Layer.Size), artifact.Layer, o.Limits)
+	tree, err := fetch.UnpackLayer(&watched{Reader: content, total: artifact.Layer.Size, report: o.Progress}, artifact.Layer, o.Limits.all())
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
 	defer tree.Close()
-	return manifest.Descriptor, tree.writeDisk(dir)
-}
-
-// writeDisk goes through an os.Root, so a link that is already in dir cannot lead out of it.
-func (t *Tree) writeDisk(dir string) error {
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return err
-	}
-	top, err := os.OpenRoot(dir)
-	if err != nil {
-		return err
-	}
-	defer top.Close()
-	for _, name := range t.paths() {
-		if err := t.entries[name].create(top, name); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (e entry) create(top *os.Root, name string) error {
-	if e.isDir() {
-		return top.MkdirAll(name, 0o755)
-	}
-	mode := fs.FileMode(0o644)
-	if e.executable {
-		mode = 0o755
-	}
-	f, err := top.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
-	if err != nil {
-		return err
-	}
-	return errors.Join(e.copyTo(f), f.Close())
+	return manifest.Descriptor, tree.WriteDisk(dir)
 }

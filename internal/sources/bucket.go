@@ -8,7 +8,7 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/tagtide/tagtide/artifacts"
+	"github.com/tagtide/tagtide/internal/fetch"
 )
 
 type bucketSource struct {
@@ -29,7 +29,7 @@ func (s *bucketSource) fetch(ctx context.Context) (*version, error) {
 	}
 	step, cancel := s.step(ctx, duration(spec.Timeout))
 	defer cancel()
-	listing, err := artifacts.Bucket{
+	listing, err := fetch.Bucket{
 		Endpoint: spec.Endpoint, Name: spec.BucketName, Region: spec.Region, PlainHTTP: spec.Insecure,
 		Prefix: spec.Prefix, Ignore: ptr.Deref(spec.Ignore, ""),
 		Transport: login.Transport, Keys: login.Keys, Limits: s.opts.Limits,

@@ -11,9 +11,9 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/credentials"
+	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
@@ -93,7 +93,7 @@ func (s *ociSource) fetch(ctx context.Context) (*version, error) {
 		evidence, v.Verified = append(evidence, signed), signed.String()
 		v.Signature = fmt.Sprintf("verified signature of revision %s: %s", v.Revision, v.Verified)
 	}
-	artifact, err := artifacts.InspectOCI(step, remote, manifest, s.obj.GetLayerMediaType(), s.opts.Limits)
+	artifact, err := fetch.InspectOCI(step, remote, manifest, s.obj.GetLayerMediaType(), s.opts.Limits)
 	if err != nil {
 		return nil, pullFailed(err)
 	}
@@ -136,7 +136,7 @@ func (s *ociSource) selectTag(ctx context.Context, remote *registry.Remote) (str
 	case ref.SemVer == "":
 		return ref.Tag, nil
 	}
-	rule, err := policy.New(policy.Rule{Range: ref.SemVer, Pattern: ref.SemverFilter, Chart: s.obj.GetLayerMediaType() == artifacts.ChartLayerType})
+	rule, err := policy.New(policy.Rule{Range: ref.SemVer, Pattern: ref.SemverFilter, Chart: s.obj.GetLayerMediaType() == fetch.ChartLayerType})
 	if err != nil {
 		return "", fmt.Errorf("spec.ref: %w", err)
 	}
@@ -158,9 +158,9 @@ func (s *ociSource) storeLayer(ctx context.Context, m *mirror, d registry.Descri
 		v.Blob, err = m.blob(ctx, d, nil)
 		return v.Blob, err
 	}
-	var tree *artifacts.Tree
+	var tree *fetch.Tree
 	layer, err = m.blob(ctx, d, func(content io.Reader) (err error) {
-		tree, err = artifacts.UnpackLayer(content, d, s.opts.Limits)
+		tree, err = fetch.UnpackLayer(content, d, s.opts.Limits)
 		return err
 	})
 	if tree != nil {
@@ -176,15 +176,15 @@ func (s *ociSource) storeLayer(ctx context.Context, m *mirror, d registry.Descri
 }
 
 // chartIn lists a layer that is a Helm chart in the namespace's Helm repository.
-func (s *ociSource) chartIn(ctx context.Context, a artifacts.OCIArtifact, layer storage.Blob) (*catalog.Chart, error) {
-	if a.Layer.MediaType != artifacts.ChartLayerType || layer.Size > s.opts.Limits.WithDefaults().ChartBytes {
+func (s *ociSource) chartIn(ctx context.Context, a fetch.OCIArtifact, layer storage.Blob) (*catalog.Chart, error) {
+	if a.Layer.MediaType != fetch.ChartLayerType || layer.Size > s.opts.Limits.WithDefaults().ChartBytes {
 		return nil, nil
 	}
 	archive, err := s.readBlob(ctx, layer)
 	if err != nil {
 		return nil, err
 	}
-	if chart, err := artifacts.BuildChart(archive, artifacts.ChartOptions{}); err == nil {
+	if chart, err := fetch.BuildChart(archive, fetch.ChartOptions{}); err == nil {
 		return &catalog.Chart{Name: chart.Name, Version: chart.Version, Metadata: chart.Metadata, Archive: layer}, nil
 	}
 	return nil, nil // it is a good artifact all the same

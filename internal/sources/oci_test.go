@@ -17,6 +17,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/tagtide/tagtide/artifacts"
+	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/sources"
 	"github.com/tagtide/tagtide/internal/testpeer"
@@ -297,7 +298,7 @@ func TestOCIRepositoryRefusals(t *testing.T) {
 	for _, c := range []struct {
 		path               string
 		ref                ref
-		limits             artifacts.Limits
+		limits             fetch.Limits
 		condition, message string
 	}{
 		{path: ":1.0.0", condition: "Stalled=True/URLInvalid", message: `remove ":1.0.0"`},
@@ -306,9 +307,9 @@ func TestOCIRepositoryRefusals(t *testing.T) {
 		{ref: ref{SemVer: "newest"}, condition: "Ready=False/ReadOperationFailed", message: "newest"},
 		{ref: ref{Tag: "escape"}, condition: layerFailed, message: `"../x" leaves the archive`},
 		{ref: ref{Tag: "text"}, condition: layerFailed, message: "tar archive"},
-		{ref: ref{Tag: "1.0.0"}, limits: artifacts.Limits{DownloadBytes: 64}, condition: layerFailed, message: "--max-download-bytes"},
-		{ref: ref{Tag: "1.0.0"}, limits: artifacts.Limits{UnpackedBytes: 9}, condition: layerFailed, message: "--max-unpacked-bytes"},
-		{ref: ref{Tag: "1.0.0"}, limits: artifacts.Limits{Files: 1}, condition: layerFailed, message: "--max-files"},
+		{ref: ref{Tag: "1.0.0"}, limits: fetch.Limits{DownloadBytes: 64}, condition: layerFailed, message: "--max-download-bytes"},
+		{ref: ref{Tag: "1.0.0"}, limits: fetch.Limits{UnpackedBytes: 9}, condition: layerFailed, message: "--max-unpacked-bytes"},
+		{ref: ref{Tag: "1.0.0"}, limits: fetch.Limits{Files: 1}, condition: layerFailed, message: "--max-files"},
 	} {
 		r := newRig(t, func(_ *rig, o *sources.Options) { o.Limits = c.limits })
 		obj := ociRepository("config", peer, "shop/config"+c.path, c.ref)

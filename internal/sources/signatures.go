@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/registry"
 )
 
@@ -96,7 +96,7 @@ func (m *mirror) signature(ctx context.Context, v *version, reference string) er
 	if v.has(manifest.Digest) || !isSignature(manifest) {
 		return nil
 	}
-	inspected, err := artifacts.InspectOCI(ctx, m.remote, manifest, "", artifacts.Limits{DownloadBytes: maxSignatureSize})
+	inspected, err := fetch.InspectOCI(ctx, m.remote, manifest, "", fetch.Limits{DownloadBytes: maxSignatureSize})
 	if err != nil {
 		return nil //nolint:nilerr // it is too large to be a signature
 	}

@@ -1,13 +1,15 @@
-package artifacts
+package fetch
 
 import (
 	"archive/tar"
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"sync"
 
 	"github.com/klauspost/compress/gzip"
+	"github.com/opencontainers/go-digest"
 )
 
 // A compressor holds about a megabyte, far more than most artifacts.
@@ -17,6 +19,34 @@ var compressors = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
 // no owners or times, and with modes 0750, 0600 and 0700. Equal trees give equal bytes.
 func (t *Tree) Pack(w io.Writer) error {
 	return compress(w, t.writeTar)
+}
+
+// Layer is a packed tree in a temporary file, which Close frees.
+type Layer struct {
+	io.ReadCloser
+	Size int64
+	// DiffID is the digest of the archive before it was compressed.
+	Digest, DiffID digest.Digest
+}
+
+// PackLayer is [Tree.Pack] for a registry, which must know the digest first. It
+// refuses a layer that the same limits would not let anyone download.
+func (t *Tree) PackLayer() (*Layer, error) {
+	file, err := scratchFile()
+	if err != nil {
+		return nil, err
+	}
+	packed, plain := digest.SHA256.Digester(), digest.SHA256.Digester()
+	out := io.NewOffsetWriter(file, 0) // leaves the file at its start, for reading
+	err = compress(io.MultiWriter(out, packed.Hash()), func(w io.Writer) error {
+		return t.writeTar(io.MultiWriter(w, plain.Hash()))
+	})
+	size, seekErr := out.Seek(0, io.SeekCurrent)
+	if err := cmp.Or(err, seekErr, t.limits.download().spend(new(int64), size, "the artifact")); err != nil {
+		file.Close()
+		return nil, err
+	}
+	return &Layer{file, size, packed.Digest(), plain.Digest()}, nil
 }
 
 func compress(w io.Writer, write func(io.Writer) error) error {

@@ -1,4 +1,4 @@
-package artifacts
+package fetch
 
 import (
 	"sigs.k8s.io/yaml"
