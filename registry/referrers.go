@@ -52,10 +52,10 @@ func (r *Remote) referrersByAPI(ctx context.Context, digest string) ([]Descripto
 		return nil, r.refusal(resp, "")
 	}
 	var found []Descriptor
-	err = r.eachPage(resp, "the list of referrers of "+r.repo.String()+"@"+digest, 4*maxManifestBytes, func(body []byte) bool {
+	err = r.eachPage(resp, "the list of referrers of "+r.repo.String()+"@"+digest, 4*maxManifestBytes, func(body []byte) (string, bool) {
 		page, err := ParseManifest(body)
 		found = append(found, page.Manifests...)
-		return err == nil
+		return "", err == nil
 	})
 	return found, err
 }

@@ -27,6 +27,30 @@ func TestTagsFollowEveryKindOfLink(t *testing.T) {
 	}
 }
 
+func TestAFullPageWithoutALinkIsNotTheEnd(t *testing.T) {
+	for _, c := range []struct{ tags, secondStatus, want int }{
+		{999, 500, 999}, {1000, 0, 1000}, {1001, 0, 1001}, {2000, 0, 2000}, {2500, 0, 2500},
+		{1000, 400, 1000}, {1000, 405, 1000}, {1001, 404, 0}, {1001, 403, 0},
+	} {
+		var all []string
+		for i := range c.tags {
+			all = append(all, fmt.Sprintf("v%05d", i))
+		}
+		// As go-containerregistry's server does, it starts over if nothing follows "last".
+		host := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			if r.URL.Query().Has("last") && c.secondStatus != 0 {
+				w.WriteHeader(c.secondStatus)
+				return
+			}
+			page := all[(slices.Index(all, r.URL.Query().Get("last"))+1)%len(all):]
+			fmt.Fprintf(w, `{"tags":["%s"]}`, strings.Join(page[:min(len(page), 1000)], `","`))
+		})
+		if tags, err := open(host, "app").Tags(t.Context()); len(tags) != c.want || (err != nil) != (c.want == 0) {
+			t.Errorf("%+v: got %d tags, %v", c, len(tags), err)
+		}
+	}
+}
+
 func TestAListCutShortIsAnError(t *testing.T) {
 	body := func(text string) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, text) }
