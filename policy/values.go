@@ -19,25 +19,32 @@ type version struct {
 // That function runs a regular expression and allocates, which a million tags
 // cannot afford; a fuzz test holds the two together.
 func parseVersion(s string) (v version, ok bool) {
-	if len(s) > semver.MaxVersionLen || strings.Count(s, ".") < 2 {
-		return v, false
-	}
-	s, build, hasBuild := strings.Cut(strings.TrimPrefix(s, "v"), "+")
-	s, pre, hasPre := strings.Cut(s, "-")
-	if hasBuild && !validIdentifiers(build, true) || hasPre && !validIdentifiers(pre, false) {
-		return v, false
-	}
-	v.pre = pre
-	i := 0
-	for part := range strings.SplitSeq(s, ".") {
-		if ok = i < len(v.core); ok {
-			v.core[i], ok = parseUint(part)
+	rest, parts := strings.TrimPrefix(s, "v"), 0
+	for more := true; more; parts++ {
+		digits := 0
+		for digits < len(rest) && isDigit(rune(rest[digits])) {
+			digits++
 		}
-		if !ok {
+		if parts == len(v.core) || digits == 0 {
 			return version{}, false
 		}
-		i++
+		if v.core[parts], ok = valueOf(rest[:digits]); !ok {
+			return version{}, false
+		}
+		rest, more = strings.CutPrefix(rest[digits:], ".")
 	}
+	if len(s) > semver.MaxVersionLen || parts < len(v.core) && strings.Count(s, ".") < 2 {
+		return version{}, false
+	}
+	if rest == "" {
+		return v, true
+	}
+	rest, build, hasBuild := strings.Cut(rest, "+")
+	pre, hasPre := strings.CutPrefix(rest, "-")
+	if hasBuild && !validIdentifiers(build, true) || rest != "" && (!hasPre || !validIdentifiers(pre, false)) {
+		return version{}, false
+	}
+	v.pre = pre
 	return v, true
 }
 
@@ -68,7 +75,11 @@ func parseUint(s string) (uint64, bool) {
 	if !allDigits(s) {
 		return 0, false
 	}
-	n, err := strconv.ParseUint(s, 10, 64)
+	return valueOf(s)
+}
+
+func valueOf(digits string) (uint64, bool) {
+	n, err := strconv.ParseUint(digits, 10, 64)
 	return n, err == nil
 }
 
