@@ -118,7 +118,7 @@ func (h chartPolicyHandler) readTags(ctx context.Context, s *subject, n need, lo
 		return 0, err
 	}
 	remote, p := login.Client.Repository(repository), placeOf(repository, login.ID)
-	n.fetch = fetchTags(remote)
+	n.reader = tagReader(remote)
 	s.listing, next = h.feeds.listing(ctx, h.feeds.join(n.member, p), n)
 	s.place, s.tags, s.source = p.feedKey, chartVersions(s.listing.tags), registrySource{remote, h.lookupTimeout(n.timeout)}
 	return next, nil
@@ -126,7 +126,7 @@ func (h chartPolicyHandler) readTags(ctx context.Context, s *subject, n need, lo
 
 func (h chartPolicyHandler) readIndex(ctx context.Context, s *subject, n need, login credentials.Helm, host string) (next time.Duration) {
 	p := place{feedKey: feedKey{login.HTTP.URL(), login.ID}, host: host}
-	n.fetch = fetchIndex(login.HTTP, h.options.Limits)
+	n.list = fetchIndex(login.HTTP, h.options.Limits)
 	s.listing, next = h.feeds.listing(ctx, h.feeds.join(n.member, p), n)
 	s.place = feedKey{p.location + " " + s.name, p.login}
 	if s.listing.err != nil {

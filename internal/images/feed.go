@@ -4,17 +4,14 @@ import (
 	"cmp"
 	"context"
 	"hash/crc32"
-	"maps"
 	"math"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/registry"
 )
 
@@ -25,42 +22,6 @@ const (
 	// maxHintRetry is the longest wait between tries while a webhook is unserved.
 	maxHintRetry = 15 * time.Second
 )
-
-// tagList holds tags joined by spaces. That takes a third of the memory of a
-// slice, gives the collector nothing to trace, and compares with ==.
-type tagList string
-
-func joinTags(tags []string) tagList { return tagList(strings.Join(tags, " ")) }
-
-func (l tagList) split() []string {
-	if l == "" {
-		return nil
-	}
-	return strings.Split(string(l), " ")
-}
-
-// content is what a scan reads: a repository's tags, or a Helm index.
-type content struct {
-	tags  tagList
-	index *registry.Index
-	stamp registry.IndexStamp
-}
-
-// listing is the immutable result of one scan.
-type listing struct {
-	// content is that of the last good scan, if err is set.
-	content
-	err error
-	// serial orders scans by their start, across all feeds.
-	serial            uint64
-	started, finished time.Time
-	// noticed is when the webhook came that the scan serves, or else its start.
-	noticed time.Time
-	// news is the serial of the latest scan that a webhook or a person asked for.
-	news uint64
-	// pushed gives, for each tag announced lately, the first scan to start after that.
-	pushed map[string]uint64
-}
 
 // feedKey holds the login, so that no tenant reads through another's.
 type feedKey struct{ location, login string }
@@ -84,6 +45,8 @@ type feed struct {
 	// The rest is guarded by feeds.mu.
 	members []objects.Key
 	last    *listing
+	// whole is the serial of the last scan that read the whole list, or failed to.
+	whole uint64
 	hints
 }
 
@@ -177,7 +140,7 @@ type need struct {
 	cause             engine.Cause
 	since             time.Time
 	interval, timeout time.Duration
-	fetch             func(ctx context.Context, known content) (content, error)
+	reader
 }
 
 // listing returns the feed's last listing if that will do, and else scans. It
@@ -193,8 +156,9 @@ func (fs *feeds) listing(ctx context.Context, f *feed, n need) (*listing, time.D
 
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if l := f.last; l == nil || n.cause&engine.Requested != 0 && l.serial <= mark || fs.outdated(f, n, time.Now()) {
-		if l = fs.scan(ctx, f, n); ctx.Err() != nil {
+	outdated := f.last == nil || n.cause&engine.Requested != 0 && f.whole <= mark || fs.outdated(f, n)
+	if outdated || reached(f.owed) {
+		if l := fs.scan(ctx, f, n, !outdated); ctx.Err() != nil {
 			return l, 0
 		}
 	}
@@ -206,12 +170,12 @@ func (fs *feeds) listing(ctx context.Context, f *feed, n need) (*listing, time.D
 	return f.last, next
 }
 
-func (fs *feeds) outdated(f *feed, n need, now time.Time) bool {
+func reached(t time.Time) bool { return !t.IsZero() && !time.Now().Before(t) }
+
+// outdated reports whether the whole list must be read again, webhooks aside.
+func (fs *feeds) outdated(f *feed, n need) bool {
 	l := f.last
-	reached := func(t time.Time) bool { return !t.IsZero() && !now.Before(t) }
 	switch {
-	case reached(f.owed):
-		return true
 	case fs.oneShot:
 		return false
 	case reached(f.due(n.interval)), reached(f.lookAgain):
@@ -228,64 +192,4 @@ func (f *feed) due(interval time.Duration) time.Time {
 	interval = cmp.Or(interval, time.Minute)
 	stretch := float64(crc32.ChecksumIEEE([]byte(f.location))) / math.MaxUint32 / 10
 	return f.last.finished.Add(interval + time.Duration(stretch*float64(interval)))
-}
-
-// scan fetches a new listing. It is called with fs.mu held, and lets go of it meanwhile.
-func (fs *feeds) scan(ctx context.Context, f *feed, n need) *listing {
-	before := cmp.Or(f.last, &listing{})
-	l := &listing{content: before.content, serial: fs.serial.Add(1), started: time.Now(), news: before.news}
-	l.noticed = cmp.Or(f.unserved, l.started)
-	urgent := !f.unserved.IsZero()
-	if urgent || n.cause&engine.Requested != 0 {
-		l.news = l.serial
-	}
-	f.beginScan(l)
-
-	fs.mu.Unlock()
-	fs.fetch(ctx, f, n, l, urgent)
-	fs.mu.Lock()
-
-	if ctx.Err() != nil {
-		l.err = context.Cause(ctx)
-		return l
-	}
-	f.last = l
-	f.endScan(l)
-	if l.content != before.content || l.news != before.news || (l.err == nil) != (before.err == nil) {
-		for _, member := range f.members {
-			if member != n.member {
-				fs.engine.Wake(member, engine.Dependency|n.cause&engine.Urgent)
-			}
-		}
-	}
-	return l
-}
-
-func (fs *feeds) fetch(ctx context.Context, f *feed, n need, l *listing, urgent bool) {
-	if urgent {
-		ctx = transport.Urgent(ctx)
-	}
-	ctx, cancel := transport.WithTimeout(ctx, n.timeout)
-	defer cancel()
-	fresh, err := n.fetch(ctx, l.content)
-	changed := err == nil && fresh != l.content
-	if changed {
-		l.content = fresh
-	}
-	l.err, l.finished = err, time.Now()
-	if fs.onScan != nil {
-		fs.onScan(Scan{Host: f.host, Duration: l.finished.Sub(l.started), Changed: changed, Err: err})
-	}
-}
-
-func fetchTags(remote *registry.Remote) func(context.Context, content) (content, error) {
-	return func(ctx context.Context, _ content) (content, error) {
-		tags, err := remote.Tags(ctx)
-		return content{tags: joinTags(tags)}, err
-	}
-}
-
-// pushedAfter lists the tags announced since the scan with that serial began.
-func (l *listing) pushedAfter(serial uint64) []string {
-	return slices.DeleteFunc(slices.Collect(maps.Keys(l.pushed)), func(tag string) bool { return l.pushed[tag] <= serial })
 }

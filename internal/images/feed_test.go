@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -24,11 +26,13 @@ type scanner struct {
 	interval time.Duration
 	images   map[objects.Key]string
 
-	mu    sync.Mutex
-	tags  tagList
-	down  bool
-	scans map[string]int
-	seen  map[objects.Key]tagList
+	mu   sync.Mutex
+	tags tagList
+	down bool
+	// unlisted is a tag that is served, although the list lacks it.
+	unlisted string
+	scans    map[string]int
+	seen     map[objects.Key]tagList
 }
 
 func startScanner(t *testing.T, interval time.Duration, images ...string) *scanner {
@@ -70,11 +74,17 @@ func (s *scanner) Reconcile(ctx context.Context, run *engine.Run) (engine.Result
 		return content{tags: s.tags}, nil
 	}
 	l, next := s.feeds.listing(ctx, s.feeds.join(run.Key, placeOf(repository, "")),
-		need{member: run.Key, cause: run.Cause, since: run.Since, interval: s.interval, timeout: time.Minute, fetch: fetch})
+		need{member: run.Key, cause: run.Cause, since: run.Since, interval: s.interval, timeout: time.Minute, reader: reader{list: fetch, serves: s.serves}})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.seen[run.Key] = l.tags
 	return engine.Result{Next: next, Exact: true}, l.err
+}
+
+func (s *scanner) serves(_ context.Context, tag string) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.down && (tag == s.unlisted || s.tags.has(tag))
 }
 
 func (s *scanner) set(tags string, down bool) {
@@ -127,12 +137,35 @@ func TestEachIntervalCostsOneScanForEachImage(t *testing.T) {
 	})
 }
 
+func TestScansThatStartTogetherDriftApart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var images []string
+		for i := range 2000 {
+			images = append(images, fmt.Sprintf("%s-%05d", webImage, i))
+		}
+		s := startScanner(t, 5*time.Minute, images...)
+		time.Sleep(time.Minute)
+		s.takeScans()
+		var busiest [3]int
+		for second := 60; second < 1100; second++ {
+			time.Sleep(time.Second)
+			n, _ := s.takeScans()
+			round := max(0, second/300-1)
+			busiest[round] = max(busiest[round], n)
+		}
+		t.Logf("the most scans in one second of each round: %v", busiest)
+		if busiest[0] > 100 || busiest[2] == 0 || busiest[2] > busiest[0]/2 {
+			t.Fail()
+		}
+	})
+}
+
 func TestAStormOfWebhooksIsCoalesced(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startScanner(t, time.Hour, webImage, webImage, webImage)
 		var tags []string
 		for i := range 10_000 {
-			tags = append(tags[max(0, len(tags)-maxAnnounced):], fmt.Sprint("1.0.", i))
+			tags = append(tags[max(0, len(tags)-maxAnnounced):], fmt.Sprint("1.0.", 99_999-i)) // in a repository's order
 			s.set(strings.Join(tags, " "), false)
 			s.Pushed("registry.test", "team/web", tags[len(tags)-1])
 			time.Sleep(time.Millisecond)
@@ -176,6 +209,103 @@ func TestAnAnnouncedTagIsLookedForAgain(t *testing.T) {
 			t.Errorf("%d scans for a tag that never came", n)
 		}
 	})
+}
+
+// startLongList returns a scanner that has read a list of more than one page.
+func startLongList(t *testing.T) (*scanner, string) {
+	var tags []string
+	for i := range longList + 1 {
+		tags = append(tags, fmt.Sprint("1.0.", 9999-i))
+	}
+	s, list := startScanner(t, time.Hour, webImage, webImage), strings.Join(tags, " ")
+	s.set(list, false)
+	s.Pushed("", "team/web", "")
+	time.Sleep(time.Minute)
+	s.wantScans(t, 1)
+	return s, list
+}
+
+func (s *scanner) wantScans(t *testing.T, want int) {
+	t.Helper()
+	if n, _ := s.takeScans(); n != want {
+		t.Fatalf("the list was read %d times; want %d", n, want)
+	}
+}
+
+func TestAnAnnouncedTagGoesAheadOfALongList(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, list := startLongList(t)
+		s.set("quiet latest 2.0.0 "+list, false)
+		for _, tag := range []string{"latest", "2.0.0"} {
+			s.Pushed("", "team/web", tag)
+			time.Sleep(400 * time.Millisecond)
+		}
+		s.wantSeen(t, "latest 2.0.0 "+list)
+		s.wantScans(t, 0)
+
+		time.Sleep(300 * time.Millisecond) // the second webhook has not put the whole list off
+		s.wantSeen(t, "quiet latest 2.0.0 "+list)
+		time.Sleep(30 * time.Minute)
+		s.wantScans(t, 1)
+	})
+}
+
+func TestALongListIsReadAtOnceWhereNoTagIsConfirmed(t *testing.T) {
+	for name, ask := range map[string]func(*scanner){
+		"no tag":      func(s *scanner) { s.Pushed("", "team/web", "") },
+		"a false tag": func(s *scanner) { s.Pushed("", "team/web", "9.9.9") },
+		"a request": func(s *scanner) {
+			s.Pushed("", "team/web", "1.0.9999")
+			s.engine.Wake(objects.Key{Kind: objects.ImageRepository, Name: "0"}, engine.Requested)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s, list := startLongList(t)
+				s.set("2.0.0 "+list, false)
+				ask(s)
+				time.Sleep(100 * time.Millisecond)
+				s.wantSeen(t, "2.0.0 "+list)
+			})
+		})
+	}
+}
+
+func TestAConfirmedTagOutlastsAListThatLags(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, list := startLongList(t)
+		serve := func(tag string) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			s.unlisted = tag
+		}
+		serve("2.0.0")
+		s.Pushed("", "team/web", "2.0.0")
+		time.Sleep(10 * time.Second)
+		s.wantScans(t, 1)
+		s.wantSeen(t, "2.0.0 "+list)
+
+		serve("")
+		s.Pushed("", "team/web", "")
+		time.Sleep(time.Second)
+		s.wantSeen(t, list)
+	})
+}
+
+func TestATagListStaysInOrder(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 2))
+	var list tagList
+	var want []string
+	for range 500 {
+		tag := strconv.Itoa(random.IntN(300))
+		if list.has(tag) != slices.Contains(want, tag) {
+			t.Fatalf("has(%s) is wrong for %q", tag, list)
+		}
+		want = slices.Compact(slices.SortedFunc(slices.Values(append(want, tag)), func(a, b string) int { return strings.Compare(b, a) }))
+		if list = list.with(tag); list != joinTags(want) {
+			t.Fatalf("with %s: %q; want %q", tag, list, want)
+		}
+	}
 }
 
 func TestAWebhookBeforeTheFirstRunIsNotLost(t *testing.T) {

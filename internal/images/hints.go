@@ -59,6 +59,18 @@ func (c *Controller) Pushed(host, repository, tag string) int {
 	return woken
 }
 
+// Announce tells one object's feed of a tag that another replica heard of. The
+// caller has the object scanned.
+func (c *Controller) Announce(key objects.Key, tag string) {
+	fs := c.feeds
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	if f, now := fs.byMember[key], time.Now(); f != nil {
+		f.announce(tag, now)
+		f.latestHint, f.unserved = now, cmp.Or(f.unserved, now)
+	}
+}
+
 // announced spells a webhook's host and repository as feeds do.
 func announced(host, repository string) (string, string) {
 	host, repository = strings.ToLower(host), strings.ToLower(strings.Trim(repository, "/"))
@@ -145,7 +157,8 @@ type hints struct {
 	// unserved is when the first webhook came that no good scan has followed.
 	unserved   time.Time
 	latestHint time.Time
-	// lookAgain is when to scan for a tag that was announced and is not yet listed.
+	// lookAgain is when to read the whole list: behind the tags that went ahead of
+	// it, or for one that was announced and is not yet listed.
 	lookAgain time.Time
 	announced []announcement
 }
@@ -172,7 +185,7 @@ func (h *hints) inherit(early *hints) {
 }
 
 func (h *hints) beginScan(l *listing) {
-	h.owed, h.lookAgain = time.Time{}, time.Time{}
+	h.owed = time.Time{}
 	for i := range h.announced {
 		a := &h.announced[i]
 		a.serial = cmp.Or(a.serial, l.serial)
@@ -185,7 +198,12 @@ func (h *hints) beginScan(l *listing) {
 
 // endScan forgets old announcements, and plans a look for those that l lacks.
 // The wait doubles each time: it is as long as the latest of them is old.
-func (h *hints) endScan(l *listing) {
+func (h *hints) endScan(l *listing, ahead bool) {
+	if ahead {
+		h.lookAgain = time.Now().Add(sooner(until(h.lookAgain, time.Now()), wholeListAfter))
+	} else {
+		h.lookAgain = time.Time{}
+	}
 	if l.err != nil {
 		return
 	}
@@ -194,10 +212,9 @@ func (h *hints) endScan(l *listing) {
 	} else {
 		h.unserved = h.latestHint
 	}
-	if len(h.announced) == 0 {
+	if ahead {
 		return
 	}
-	listed := " " + string(l.tags) + " "
 	var recent []announcement
 	for _, a := range h.announced {
 		end := a.at.Add(announcedFor)
@@ -205,7 +222,7 @@ func (h *hints) endScan(l *listing) {
 			continue
 		}
 		recent = append(recent, a)
-		if !strings.Contains(listed, " "+a.tag+" ") {
+		if !l.tags.has(a.tag) {
 			wait := min(l.finished.Sub(a.at)+time.Second, max(end.Sub(l.finished), time.Second))
 			h.lookAgain = l.finished.Add(wait)
 		}

@@ -2,7 +2,6 @@ package images
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"hash/adler32"
@@ -123,7 +122,7 @@ func (h repositoryHandler) scan(ctx context.Context, run *engine.Run, scan, befo
 	f := h.feeds.join(run.Key, scan.place)
 	n := need{
 		member: run.Key, cause: run.Cause, since: run.Since,
-		interval: obj.Spec.Interval.Duration, timeout: h.limit(obj.GetTimeout()), fetch: fetchTags(scan.remote),
+		interval: obj.Spec.Interval.Duration, timeout: h.limit(obj.GetTimeout()), reader: tagReader(scan.remote),
 	}
 	if before == nil && h.resume(ctx, run, f) {
 		n.cause &^= engine.Start | engine.Spec
@@ -184,15 +183,16 @@ func summarize(list tagList, exclusions []string) (*imagev1.ScanResult, error) {
 	if err != nil {
 		return nil, err
 	}
-	encoded, err := json.Marshal(append([]string{}, tags...))
-	if err != nil {
-		return nil, err
+	// The checksum is that of the tags as JSON, in which a tag needs no escapes.
+	encoded := "[]"
+	if len(tags) > 0 {
+		encoded = `["` + strings.Join(tags, `","`) + `"]`
 	}
 	latest := slices.Clone(tags[:min(len(tags), latestTagsShown)])
 	for i, tag := range latest {
 		latest[i] = strings.Clone(tag)
 	}
 	return &imagev1.ScanResult{
-		TagCount: len(tags), LatestTags: latest, Revision: strconv.FormatUint(uint64(adler32.Checksum(encoded)), 10),
+		TagCount: len(tags), LatestTags: latest, Revision: strconv.FormatUint(uint64(adler32.Checksum([]byte(encoded))), 10),
 	}, nil
 }

@@ -280,3 +280,25 @@ func TestAWebhookMovesAFollowedDigest(t *testing.T) {
 		t.Errorf("after its interval the policy has %s; want %s", got, digest)
 	}
 }
+
+func TestOnlyTheRegistrysWordAddsATagToALongList(t *testing.T) {
+	w := newWorld(t)
+	var listed []string
+	for i := range longList + 1 {
+		listed = append(listed, fmt.Sprint("1.0.", i))
+	}
+	w.push("2.0.0")
+	w.list(listed...)
+	w.web("")
+	w.serve()
+	for _, tag := range []string{"3.0.0", "../manifests/2.0.0", "4.0.0 5.0.0"} {
+		w.Pushed("", "team/web", tag)
+		w.settle(webRepository)
+		w.settle(webPolicy)
+		w.wantChoice(webPolicy, "1.0.1000")
+	}
+	w.Pushed("", "team/web", "2.0.0")
+	w.awaitChoice(webPolicy, "2.0.0")
+	w.refresh(webPolicy)
+	w.wantChoice(webPolicy, "2.0.0")
+}

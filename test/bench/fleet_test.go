@@ -36,6 +36,8 @@ type fleet struct {
 	registry *registry
 	git      *repository
 	releases int
+	// unnamed leaves the tag out of webhooks.
+	unnamed bool
 
 	// coldStart is the time from the start of the programs until Git was current.
 	coldStart   time.Duration
@@ -87,6 +89,10 @@ func (f *fleet) nextTag() string {
 // each. It returns the time until the last push finished, and the commits made.
 func (f *fleet) release(b *testing.B, first, count int) (time.Duration, int) {
 	tag := f.nextTag()
+	named := tag
+	if f.unnamed {
+		named = ""
+	}
 	for i := range count {
 		f.registry.addTag("team/"+nameOf(first+i), tag)
 	}
@@ -94,7 +100,7 @@ func (f *fleet) release(b *testing.B, first, count int) (time.Duration, int) {
 	senders.SetLimit(clients)
 	began := time.Now()
 	for i := range count {
-		senders.Go(func() error { return f.announce(f.registry.host, nameOf(first+i), tag) })
+		senders.Go(func() error { return f.announce(f.registry.host, nameOf(first+i), named) })
 	}
 	if err := senders.Wait(); err != nil {
 		b.Fatal(err)

@@ -67,14 +67,19 @@ func (r *registry) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	time.Sleep(time.Duration(r.latency.Load()))
 	path := strings.TrimPrefix(req.URL.Path, "/v2/")
 	repository, isList := strings.CutSuffix(path, "/tags/list")
+	repository, tag, isManifest := strings.Cut(repository, "/manifests/")
 	r.mu.RLock()
 	tags, doc := r.tags[repository], r.content[path]
 	r.mu.RUnlock()
+	_, isTag := slices.BinarySearch(tags, tag)
 	switch {
 	case path == "":
 	case isList && tags != nil:
 		r.lists.Add(1)
 		serveTags(w, req, repository, tags)
+	case isManifest && isTag:
+		w.Header().Set("Content-Type", manifestType)
+		w.Header().Set("Docker-Content-Digest", newDocument(manifestType, []byte(tag)).digest)
 	case doc.data != nil:
 		w.Header().Set("Content-Type", doc.mediaType)
 		w.Header().Set("Content-Length", strconv.Itoa(len(doc.data)))

@@ -26,13 +26,20 @@ func timeScale(b *testing.B, c contender, size scale) {
 	f.settle(b)
 	record(b, c, size.start, f.coldStart.Seconds())
 	record(b, c, size.memory, f.programs.peak(b))
-	var ordinary, giant [bumps]float64
+	var ordinary, giant, unnamed [bumps]float64
 	for i := range bumps {
 		ordinary[i], _ = f.bump(b, i)
+		lists := f.registry.lists.Load()
 		giant[i], _ = f.bump(b, f.images-1)
+		until(b, "the whole list is read", func() bool { return f.registry.lists.Load() > lists })
+		f.settle(b)
+		f.unnamed = true
+		unnamed[i], _ = f.bump(b, f.images-1)
+		f.unnamed = false
 	}
 	record(b, c, size.bump, median(ordinary[:]))
 	record(b, c, size.giantBump, median(giant[:]))
+	record(b, c, size.unnamedBump, median(unnamed[:]))
 }
 
 // BenchmarkPoll sends webhooks while a slow registry is polled. The interval is
@@ -77,7 +84,7 @@ func BenchmarkIdle(b *testing.B) {
 
 // BenchmarkRounds compares the memory in scan rounds 16 to 20 with that in rounds 1 to 5.
 func BenchmarkRounds(b *testing.B) {
-	each(b, []contender{files}, func(b *testing.B, c contender) {
+	each(b, doors, func(b *testing.B, c contender) {
 		f := startFleet(b, c, shape{images: sized(2000), files: sized(2000), interval: 1500 * time.Millisecond})
 		var resident [20]float64
 		for i := range resident {

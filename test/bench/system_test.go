@@ -104,7 +104,7 @@ func (c contender) start(b *testing.B, yaml string, bucket *testpeer.MinIO) *sys
 		serve()
 	}
 	s.announce = func(host, name, tag string) error {
-		event := fmt.Sprintf(`{"events":[{"action":"push","target":{"repository":"team/%s","tag":%q},"request":{"host":%q}}]}`, name, tag, host)
+		event := fmt.Sprintf(`{"events":[{"action":"push","target":{"mediaType":%q,"repository":"team/%s","tag":%q},"request":{"host":%q}}]}`, manifestType, name, tag, host)
 		return send(http.MethodPost, server.HookURL(), event, "Content-Type", "application/json", "Authorization", "Bearer "+harness.HookToken)
 	}
 	return s

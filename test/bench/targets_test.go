@@ -41,8 +41,8 @@ var (
 
 // scale is the figures of one size of fleet.
 type scale struct {
-	images                         int
-	start, memory, bump, giantBump figure
+	images                                      int
+	start, memory, bump, giantBump, unnamedBump figure
 }
 
 func scaleOf(images int) scale {
@@ -53,6 +53,7 @@ func scaleOf(images int) scale {
 		figure{name + "peak resident memory", "MiB"},
 		figure{name + "one bump", "ms"},
 		figure{fmt.Sprintf("%sbump of an image with %d tags", name, images*5), "ms"},
+		figure{name + "the same, if the webhook names no tag", "ms"},
 	}
 }
 
@@ -86,10 +87,11 @@ var targets = []struct {
 	{"Tenfold size, growth of memory", fromFiles, over(own(tenfoldScale.memory), own(baseScale.memory)), atMost(12)},
 	{"Tenfold size, growth of a bump", fromFiles, over(own(tenfoldScale.bump), own(baseScale.bump)), atMost(2)},
 	{"Tenfold size, growth of the largest image's bump", fromFiles, over(own(tenfoldScale.giantBump), own(baseScale.giantBump)), atMost(2)},
+	{"Tenfold size, the same if the webhook names no tag", fromFiles, over(own(tenfoldScale.unnamedBump), own(baseScale.unnamedBump)), atMost(2)},
 	{"Webhook during a slow poll, worst ms", doors, own(pollWorst), atMost(500)},
 	{"Idle, % of a core", doors, own(idleCPU), under(1)},
 	{"Restart with no scan due, requests", doors, own(restartRequests), atMost(0)},
-	{"20 scan rounds, late memory over early", fromFiles, over(own(lateMemory), own(earlyMemory)), atMost(1.05)},
+	{"20 scan rounds, late memory over early", doors, over(own(lateMemory), own(earlyMemory)), atMost(1.05)},
 }
 
 // measure gives the number that a target bounds, or NaN if the run lacks a figure.
