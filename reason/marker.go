@@ -9,7 +9,7 @@ const (
 	MarkerOnAlias       Code = "MarkerOnAlias"       // the marker is on a YAML alias
 	MarkerMisplaced     Code = "MarkerMisplaced"     // no value stands where the marker points
 	FileUnparsable      Code = "FileUnparsable"      // the marker's file has a syntax error
-	FileTooLarge        Code = "FileTooLarge"        // the marker's file is past the limit on size
+	FileTooLarge        Code = "FileTooLarge"        // the file, of markers or of objects, is past the limit on size
 	FileNotUTF8         Code = "FileNotUTF8"         // the marker's file is in another encoding
 )
 

@@ -49,6 +49,10 @@ func (t *tree) failure(k *kustomization, format string, args ...any) Problem {
 func (t *tree) build(k *kustomization) *build {
 	r := t.reach(k)
 	b := &build{name: t.name(k.dir), files: slices.Concat(r.resources, r.patches)}
+	if err := t.weigh(k).excess(); err != nil {
+		b.problems = []Problem{t.failure(k, "cannot be built: it includes %v; include each folder once, or split it", err)}
+		return b
+	}
 	if !onlyLists(k) || slices.ContainsFunc(r.kustomizations, generates) {
 		t.transform(b, r)
 		return b
@@ -199,7 +203,7 @@ func (s *stage) take(resources resmap.ResMap, generated objects.Origin) error {
 			return fmt.Errorf("%s %s comes out as invalid YAML", kind, resource.GetName())
 		}
 		d := &document{Origin: generated, kind: kind, name: resource.GetName()}
-		if i, err := strconv.Atoi(text(fields, "metadata", "annotations", originKey)); err == nil && s.documents[i].kind == kind {
+		if i, err := strconv.Atoi(text(fields, "metadata", "annotations", originKey)); err == nil && uint(i) < uint(len(s.documents)) && s.documents[i].kind == kind {
 			d = s.documents[i]
 		}
 		annotations := mapping(fields, "metadata", "annotations")

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -31,6 +32,8 @@ type collector struct {
 	// seen holds the files whose faults count.
 	seen  map[*file]bool
 	taken map[*document]bool
+	// applied counts an object once for each time that it is applied.
+	applied weight
 	// home is what is known of the repository's own URL.
 	home home
 }
@@ -57,11 +60,13 @@ func (r *reader) collect(ctx context.Context, parts []part) (*Set, error) {
 		for _, p := range parts {
 			c.start(p)
 		}
-		for ; len(c.queue) > 0; c.queue = c.queue[1:] {
-			if err := ctx.Err(); err != nil {
-				return nil, err
-			}
+		for ; len(c.queue) > 0 && c.excess() == nil && ctx.Err() == nil; c.queue = c.queue[1:] {
 			c.follow(c.queue[0])
+		}
+		if err := c.excess(); err != nil {
+			return nil, fmt.Errorf("%s applies %w; name a part of it", strings.Join(r.Paths, " with "), err)
+		} else if ctx.Err() != nil {
+			return nil, ctx.Err()
 		}
 		maps.DeleteFunc(c.missed, func(key objects.Key, _ bool) bool { return c.guides[key] == nil })
 		if len(c.missed) == 0 || round == maxRounds {
@@ -69,6 +74,14 @@ func (r *reader) collect(ctx context.Context, parts []part) (*Set, error) {
 		}
 		earlier = c.guides
 	}
+}
+
+// excess names the limit that the set has passed, if any.
+func (c *collector) excess() error {
+	if len(c.applications) > maxApplications {
+		return fmt.Errorf("more than the limit of %d Flux Kustomizations", maxApplications)
+	}
+	return c.applied.excess()
 }
 
 func (c *collector) start(p part) {
@@ -155,6 +168,9 @@ func (c *collector) takeItems(t *tree, items []item, by *application) {
 
 // take adds an item. by is the Flux Kustomization that applies it, if any.
 func (c *collector) take(t *tree, it item, by *application) {
+	if c.applied.add(weight{objects: 1}); c.excess() != nil {
+		return
+	}
 	c.taken[it.document] = true
 	vars := variables{values: c.Vars}
 	if by != nil {

@@ -104,6 +104,9 @@ func (c chunk) isTemplate() bool {
 
 // parse returns nil for a chunk that holds only comments.
 func (c chunk) parse() (*yaml.Node, error) {
+	if len(c.text) > maxDocumentBytes {
+		return nil, tooLarge(maxDocumentBytes)
+	}
 	var root yaml.Node
 	text := c.text
 	if c.has(`\u`) && json.Valid(text) {
@@ -151,6 +154,10 @@ var (
 
 // explain turns a parser's error into a problem.
 func (c chunk) explain(file string, err error) Problem {
+	if errors.Is(err, tooLarge(maxDocumentBytes)) {
+		why := reason.New(reason.FileTooLarge, "cannot be parsed as one document: %v", err).WithFix(`split it, with "---" between objects`)
+		return Problem{objects.Origin{File: file, Line: c.above + 1}, why}
+	}
 	m := syntaxError.FindStringSubmatch(err.Error())
 	line, _ := strconv.Atoi(m[1])
 	why := reason.New(reason.ObjectsUnreadable, "does not parse: %s", quotedAnchor.ReplaceAllString(m[2], "anchor"))
@@ -218,7 +225,7 @@ var repeatedKey = regexp.MustCompile(`mapping key (".*") already defined`)
 func lineOf(node *yaml.Node, path []string) (line int, isWhole bool) {
 	line = node.Line
 	for _, step := range path {
-		if index, err := strconv.Atoi(strings.Trim(step, "[]")); err == nil && index < len(node.Content) && node.Kind == yaml.SequenceNode {
+		if index, err := strconv.Atoi(strings.Trim(step, "[]")); err == nil && index >= 0 && index < len(node.Content) && node.Kind == yaml.SequenceNode {
 			node = node.Content[index]
 			line = node.Line
 			continue
@@ -245,6 +252,7 @@ type fault struct {
 // file is what a file holds.
 type file struct {
 	path, name string
+	size       int
 	documents  []*document
 	faults     []fault
 }
@@ -259,9 +267,10 @@ func (f *file) parseChunk(c chunk, mentionsUs, all bool, each func(*document, *y
 		err = runTogether(node, c.above)
 	}
 	switch {
-	case err != nil && (mentionsUs || plainlyOurs.Match(c.text) && !c.isTemplate()):
+	case err != nil && (mentionsUs || len(c.text) > maxDocumentBytes || plainlyOurs.Match(c.text) && !c.isTemplate()):
 		f.faults = append(f.faults, fault{c.explain(f.name, err), mentionsUs || c.has(string(objects.ImageGate))})
 	case err == nil && node != nil:
+		c.text = bytes.Clone(c.text) // A document must not hold on to its whole file.
 		f.add(c, node, nil, all, each)
 	}
 }

@@ -100,7 +100,7 @@ func (e *ClustersError) Error() string {
 }
 
 // Load reads the objects. It fails only if nothing could run: a path cannot be
-// read, or holds several clusters ([*ClustersError]).
+// read, is past a limit, or holds several clusters ([*ClustersError]).
 func Load(ctx context.Context, o Options) (*Set, error) {
 	return newReader(o).one(ctx)
 }
@@ -194,6 +194,11 @@ func (r *reader) all(ctx context.Context) ([]*Set, error) {
 		sets = append(sets, set)
 	}
 	count, notices := r.unreached()
+	for _, t := range r.trees {
+		if err := t.keep(weight{}); err != nil {
+			return nil, err
+		}
+	}
 	for _, set := range sets {
 		set.Unreached = count
 		set.Notices = sorted(append(set.Notices, notices...))

@@ -2,7 +2,6 @@ package files
 
 import (
 	"errors"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -76,7 +75,7 @@ func (t *tree) kustomization(dir string) *kustomization {
 	t.kustomizations[dir] = k
 	if k.path == "" {
 		k.path, k.spec.Resources = dir, t.generate(dir)
-	} else if data, err := os.ReadFile(k.path); err != nil {
+	} else if data, err := readForKustomize(k.path); err != nil {
 		k.err = err
 	} else if k.err = k.spec.Unmarshal(asText(data)); k.err == nil {
 		k.modernize()

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -63,7 +62,7 @@ func (s *stage) ReadFile(path string) ([]byte, error) {
 	if ref := s.resolve("", path); ref.err != nil {
 		return nil, fmt.Errorf("%s %w", s.name(path), ref.err)
 	}
-	return os.ReadFile(path)
+	return readForKustomize(path)
 }
 
 func (s *stage) CleanedAbs(path string) (filesys.ConfirmedDir, string, error) {
@@ -203,6 +202,9 @@ func (s *stage) inlinePatches(k *kustomization, patches []types.Patch) (inlined 
 			patch.Path, patch.Patch = "", string(asText(data))
 		}
 		if patch.Target != nil {
+			if err := checkAliases([]byte(patch.Patch)); err != nil {
+				return nil, fmt.Errorf("a patch is refused: %w", err)
+			}
 			inlined = append(inlined, patch)
 			continue
 		}

@@ -48,23 +48,28 @@ type tree struct {
 	builds         map[string]*build
 	// touched holds the other files that builds read or missed.
 	touched map[string]bool
+	weights map[*kustomization]weight
+
+	keeping sync.Mutex
+	kept    weight
 }
 
 func (r *reader) openTree(given string) (*tree, error) {
 	t := &tree{
 		Options: &r.Options, given: given,
 		folders: map[string]*folder{}, files: map[string]*file{}, touched: map[string]bool{},
-		kustomizations: map[string]*kustomization{}, builds: map[string]*build{},
+		kustomizations: map[string]*kustomization{}, builds: map[string]*build{}, weights: map[*kustomization]weight{},
 	}
 	if given == "-" {
-		return t, r.readStream(t, "standard input", func() ([]byte, error) { return io.ReadAll(r.Stdin) })
+		t.given = "standard input"
+		return t, r.readStream(t, func() (io.ReadCloser, error) { return io.NopCloser(r.Stdin), nil })
 	}
 	info, err := os.Stat(given)
 	if err != nil {
 		return nil, fmt.Errorf("cannot read objects: %w", err)
 	}
 	if !info.IsDir() && !info.Mode().IsRegular() {
-		return t, r.readStream(t, given, func() ([]byte, error) { return os.ReadFile(given) })
+		return t, r.readStream(t, func() (io.ReadCloser, error) { return os.Open(given) })
 	}
 	if isKustomizationFile(given) {
 		t.given = filepath.Dir(given)
@@ -82,6 +87,9 @@ func (r *reader) openTree(given string) (*tree, error) {
 		return t, nil
 	}
 	t.under = t.read(t.manifestsUnder(t.top)...)
+	if err := t.keep(weight{}); err != nil {
+		return nil, err
+	}
 	t.root = t.findRoot(t.top)
 	if t.clusters = t.findClusters(); isKustomizationFile(given) {
 		t.clusters = []string{t.top}
@@ -89,10 +97,16 @@ func (r *reader) openTree(given string) (*tree, error) {
 	return t, nil
 }
 
-func (r *reader) readStream(t *tree, name string, read func() ([]byte, error)) (err error) {
+func (r *reader) readStream(t *tree, open func() (io.ReadCloser, error)) error {
+	name := t.given
 	data, ok := r.streams[name]
 	if !ok {
-		if data, err = read(); err != nil {
+		stream, err := open()
+		if err == nil {
+			defer stream.Close()
+			data, err = readAll(stream, maxFileBytes)
+		}
+		if err != nil {
 			return fmt.Errorf("cannot read objects from %s: %w", name, err)
 		}
 		r.streams[name] = data
@@ -203,16 +217,19 @@ func (t *tree) read(paths ...string) []*file {
 }
 
 func (t *tree) load(f *file, all bool) {
-	data, err := os.ReadFile(f.path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return // A dangling link holds no object.
-	}
-	if err != nil {
-		why := reason.New(reason.ObjectsUnreadable, "cannot be read: %v", errors.Unwrap(err))
-		f.faults = []fault{{Problem: Problem{objects.Origin{File: f.name}, why}, mayHideGate: true}}
+	data, err := readFile(f.path, maxFileBytes)
+	if err == nil {
+		t.parse(f, asText(data), all)
 		return
 	}
-	t.parse(f, asText(data), all)
+	why := reason.New(reason.ObjectsUnreadable, "cannot be read: %v", errors.Unwrap(err))
+	switch isTooLarge := errors.Is(err, tooLarge(maxFileBytes)); {
+	case errors.Is(err, fs.ErrNotExist), isTooLarge && holdsNoObject(f.path):
+		return // Neither a dangling link nor a data set hides an object.
+	case isTooLarge:
+		why.Code, why.Fix = reason.FileTooLarge, "split it"
+	}
+	f.faults = []fault{{Problem: Problem{objects.Origin{File: f.name}, why}, mayHideGate: true}}
 }
 
 func asText(data []byte) []byte {
@@ -227,13 +244,20 @@ func (t *tree) parse(f *file, data []byte, all bool) {
 	mentionsUs := bytes.Contains(data, []byte(ownGroup))
 	parts := make([]file, len(chunks))
 	inParallel(len(chunks), min(runtime.GOMAXPROCS(0), 1+len(chunks)/chunksPerWorker), func(i int) {
+		if t.keep(weight{}) != nil {
+			return // The load fails.
+		}
 		parts[i] = file{path: f.path, name: f.name}
 		parts[i].parseChunk(chunks[i], mentionsUs, all, func(d *document, node *yaml.Node) {
 			if d.isObject() && !all {
 				d.plain = new(item{document: d}.decode(node, variables{values: t.Vars}, t.Namespace))
 			}
 		})
+		if n := len(parts[i].documents); n > 0 && !all {
+			_ = t.keep(weight{n, len(chunks[i].text)}) // The load asks again.
+		}
 	})
+	f.size = len(data)
 	for _, part := range parts {
 		f.documents = append(f.documents, part.documents...)
 		f.faults = append(f.faults, part.faults...)

@@ -3,7 +3,6 @@ package scaffold
 import (
 	"bytes"
 	"fmt"
-	"io/fs"
 	"path"
 	"regexp"
 	"slices"
@@ -56,8 +55,7 @@ func (s *surveyor) renovateWarnings(marked []Mark) []Note {
 	if i := slices.IndexFunc(renovateConfigs, s.exists); i >= 0 {
 		origin.File, config.Enabled = renovateConfigs[i], true
 		// What cannot be read rules nothing out.
-		data, _ := fs.ReadFile(s.fs, origin.File)
-		_ = json5.Unmarshal(bytes.TrimPrefix(data, []byte(yamltext.BOM)), &config)
+		_ = json5.Unmarshal(bytes.TrimPrefix(s.head(origin.File, maxFileBytes), []byte(yamltext.BOM)), &config)
 	}
 	var notes []Note
 	var shared []string

@@ -1,8 +1,9 @@
 package scaffold
 
 import (
-	"bytes"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -20,11 +21,20 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
+const (
+	// maxFileBytes is the size past which a file's markers would be dead.
+	maxFileBytes = 16 << 20
+	// maxTotalBytes bounds the files together, all of which are held parsed.
+	maxTotalBytes = 128 << 20
+)
+
 // repository holds the YAML files and Dockerfiles under a directory.
 type repository struct {
 	fs     fs.FS
 	files  []*file
 	byPath map[string]*file
+	// templatesOf remembers what [repository.templates] returned.
+	templatesOf map[string][]byte
 }
 
 type file struct {
@@ -66,8 +76,9 @@ var (
 
 // readRepository follows no link, and passes over submodules and what Git ignores.
 func readRepository(root *os.Root) (*repository, error) {
-	r := &repository{fs: root.FS(), byPath: map[string]*file{}}
+	r := &repository{fs: root.FS(), byPath: map[string]*file{}, templatesOf: map[string][]byte{}}
 	var ignored []gitignore.Pattern
+	var total int64
 	err := fs.WalkDir(r.fs, ".", func(name string, entry fs.DirEntry, err error) error {
 		if err != nil && name != "." {
 			r.files = append(r.files, &file{path: name, problem: unreadable(err)})
@@ -89,11 +100,49 @@ func readRepository(root *os.Root) (*repository, error) {
 		}
 		hidden := strings.HasPrefix(entry.Name(), ".") && !overrideFile.MatchString(entry.Name())
 		if !skip && !hidden && entry.Type().IsRegular() && (isYAML(name) || dockerfileName.MatchString(entry.Name()) && marker.Handles(name, true)) {
-			r.read(name)
+			total += r.add(name, entry)
+		}
+		if total > maxTotalBytes {
+			return fmt.Errorf("%s holds more than the limit of %d MiB of YAML and Dockerfiles; run init on one of its folders, or have Git ignore what is generated", root.Name(), maxTotalBytes>>20)
 		}
 		return nil
 	})
-	return r, err
+	if err != nil {
+		return nil, err
+	}
+	for _, f := range r.files {
+		if f.problem.Code == "" {
+			r.read(f)
+		}
+	}
+	return r, nil
+}
+
+// add lists a file, and returns how much of it will be read.
+func (r *repository) add(name string, entry fs.DirEntry) int64 {
+	f := &file{path: name}
+	r.files, r.byPath[name] = append(r.files, f), f
+	switch info, err := entry.Info(); {
+	case err != nil:
+		f.problem = unreadable(err)
+	case info.Size() > maxFileBytes:
+		f.problem = reason.New(reason.FileTooLarge, "the file is larger than the limit of %d MiB", maxFileBytes>>20).
+			WithFix("move its versions to a smaller file and run init again")
+	default:
+		return info.Size()
+	}
+	return 0
+}
+
+// head returns the start of a file that only informs a guess, or nothing if it cannot be read.
+func (r *repository) head(name string, limit int) []byte {
+	file, err := r.fs.Open(name)
+	if err != nil {
+		return nil
+	}
+	defer file.Close() //nolint:errcheck // nothing was written
+	data, _ := io.ReadAll(io.LimitReader(file, int64(limit)))
+	return data
 }
 
 func isYAML(name string) bool {
@@ -106,7 +155,7 @@ func (r *repository) exists(name string) bool {
 }
 
 func (r *repository) ignoreRules(dir string, parts []string) []gitignore.Pattern {
-	data, _ := fs.ReadFile(r.fs, path.Join(dir, ".gitignore")) // most folders have none
+	data := r.head(path.Join(dir, ".gitignore"), maxFileBytes)
 	var rules []gitignore.Pattern
 	for line := range strings.Lines(strings.TrimPrefix(string(data), yamltext.BOM)) {
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
@@ -120,16 +169,14 @@ func unreadable(err error) reason.Reason {
 	return reason.New(reason.FileUnparsable, "it cannot be read: %v", err).WithFix("correct that and run init again")
 }
 
-func (r *repository) read(name string) {
-	f := &file{path: name}
-	r.files, r.byPath[name] = append(r.files, f), f
+func (r *repository) read(f *file) {
 	var err error
-	switch f.data, err = fs.ReadFile(r.fs, name); {
+	switch f.data, err = fs.ReadFile(r.fs, f.path); {
 	case err != nil:
 		f.problem = unreadable(err)
 	case !utf8.Valid(f.data):
 		f.problem = reason.New(reason.FileNotUTF8, "the file is not UTF-8 text").WithFix("save it as UTF-8 and run init again")
-	case isYAML(name):
+	case isYAML(f.path):
 		if f.text, err = yamltext.Parse(f.data); err != nil {
 			f.problem = unreadable(err)
 		}
@@ -150,14 +197,17 @@ func (r *repository) chartOf(name string) (dir, inner string, ok bool) {
 
 // templates returns the text of all of a chart's templates.
 func (r *repository) templates(chartDir string) []byte {
-	var all bytes.Buffer
+	all, ok := r.templatesOf[chartDir]
+	if ok {
+		return all
+	}
 	// A template that cannot be read was noted when the repository was read.
 	_ = fs.WalkDir(r.fs, path.Join(chartDir, "templates"), func(name string, entry fs.DirEntry, err error) error {
 		if err == nil && entry.Type().IsRegular() {
-			data, _ := fs.ReadFile(r.fs, name)
-			all.Write(data)
+			all = append(all, r.head(name, maxFileBytes-len(all))...)
 		}
 		return nil
 	})
-	return all.Bytes()
+	r.templatesOf[chartDir] = all
+	return all
 }
