@@ -9,5 +9,6 @@ const (
 	UpdaterNotConverted Code = "UpdaterNotConverted" // no policy can say what an Argo CD Image Updater setting says
 	OtherUpdater        Code = "OtherUpdater"        // another tool updates the same values
 	NoAutomationWritten Code = "NoAutomationWritten" // the checkout's origin or branch cannot be read
+	NotDefaultBranch    Code = "NotDefaultBranch"    // the new automation commits to a branch that may be short-lived
 	RootIsDeployed      Code = "RootIsDeployed"      // a cluster would apply the objects that init writes
 )

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/tagtide/tagtide/internal/check"
@@ -78,13 +79,6 @@ func printCheck(style terminal.Style, report check.Report) {
 	} else if n > 1 {
 		scope = fmt.Sprintf(" in %d clusters", n)
 	}
-	fmt.Printf("Checked %s%s and %s: %s, %s.\n", counted(report.Objects, "object"), scope, counted(report.Markers, "marker"),
-		counted(report.Count(check.Error), "error"), counted(report.Count(check.Warning), "warning"))
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprintf("%d %s", n, noun)
+	fmt.Printf("Checked %s%s and %s: %s, %s.\n", english.Plural(report.Counts.Objects, "object", ""), scope, english.Plural(report.Counts.Markers, "marker", ""),
+		english.Plural(report.Count(check.Error), "error", ""), english.Plural(report.Count(check.Warning), "warning", ""))
 }

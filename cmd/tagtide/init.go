@@ -8,6 +8,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"github.com/tagtide/tagtide/internal/files"
@@ -19,9 +20,11 @@ import (
 // initResult is what init prints.
 type initResult struct {
 	*scaffold.Proposal
-	DryRun bool   `json:"dryRun"`
-	Diff   string `json:"diff,omitempty"`
-	Next   string `json:"next,omitempty"`
+	// Files lists those that change.
+	Files  []string `json:"files"`
+	DryRun bool     `json:"dryRun"`
+	Diff   string   `json:"diff,omitempty"`
+	Next   string   `json:"next,omitempty"`
 }
 
 func newInitCommand(g *globals) *cobra.Command {
@@ -29,7 +32,7 @@ func newInitCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "init [DIR]",
 		Short: "Find a repository's images and charts, and write policies and markers for them",
-		Long: `Init finds the images and charts under DIR (default "."), gives each a cautious
+		Long: `init finds the images and charts under DIR (default "."), gives each a cautious
 policy, adds a marker to each version, and writes the objects to DIR/.tagtide/.
 It changes no version, uses no network, and lists what it could not decide.
 Run it again after adding an application: what has a marker is left as it is.`,
@@ -55,7 +58,10 @@ Run it again after adding an application: what has a marker is left as it is.`,
 			if err != nil {
 				return err
 			}
-			result := initResult{Proposal: proposal, DryRun: dryRun, Next: "tagtide update --dry-run " + shellWord(dir)}
+			result := initResult{Proposal: proposal, Files: []string{}, DryRun: dryRun, Next: "tagtide update --dry-run " + shellWord(dir)}
+			for _, change := range proposal.Changes {
+				result.Files = append(result.Files, change.Path)
+			}
 			if len(sets) > 1 {
 				result.Next += " -f " + shellWord(writingCluster(sets))
 			}
@@ -107,7 +113,7 @@ func (r initResult) print(g *globals) error {
 	if len(r.Changes) == 0 {
 		fmt.Println("Nothing to add.")
 	} else {
-		fmt.Printf("%s %d markers, and %d objects in .tagtide/.\n", verb, len(r.Marked), len(r.Objects))
+		fmt.Printf("%s %s, and %s in .tagtide/.\n", verb, english.Plural(len(r.Marked), "marker", ""), english.Plural(len(r.Objects), "object", ""))
 	}
 	fmt.Println("Next:", g.style.Green(terminal.Line(r.Next)))
 	return nil

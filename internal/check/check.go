@@ -45,12 +45,17 @@ type Finding struct {
 // Report is the outcome of a check.
 type Report struct {
 	Clusters []string `json:"clusters"`
+	Counts   Counts   `json:"counts"`
+	// Findings is in order of file and line.
+	Findings []Finding `json:"findings"`
+}
+
+// Counts says how much was checked.
+type Counts struct {
 	// Objects counts an object of several clusters once.
 	Objects   int `json:"objects"`
 	Unreached int `json:"unreached"`
 	Markers   int `json:"markers"`
-	// Findings is in order of file and line.
-	Findings []Finding `json:"findings"`
 }
 
 // Count returns the number of findings of a severity.
@@ -74,7 +79,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	report := Report{Clusters: []string{}, Unreached: sets[0].Unreached, Markers: markers.count}
+	report := Report{Clusters: []string{}, Counts: Counts{Unreached: sets[0].Unreached, Markers: markers.count}}
 	keys := map[objects.Key]bool{}
 	all := markers.findings
 	for _, set := range sets {
@@ -92,7 +97,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 			WithFix("name the folder that has the policies with -f")})
 	}
 	slices.Sort(report.Clusters)
-	report.Clusters, report.Objects = slices.Compact(report.Clusters), len(keys)
+	report.Clusters, report.Counts.Objects = slices.Compact(report.Clusters), len(keys)
 	report.Findings = merge(all, len(sets))
 	return report, nil
 }

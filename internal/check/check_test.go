@@ -75,7 +75,7 @@ func wantFindings(t *testing.T, report Report, want ...string) {
 func TestHealthyRepositoryPasses(t *testing.T) {
 	report := run(t, healthy(), everything)
 	wantFindings(t, report)
-	if report.Objects != 4 || report.Markers != 1 {
+	if report.Counts != (Counts{Objects: 4, Markers: 1}) {
 		t.Errorf("report = %+v", report)
 	}
 }
@@ -128,6 +128,25 @@ func TestUpdatePathCountsFromTheCheckoutsRoot(t *testing.T) {
 	contents := healthy()
 	contents[".git/HEAD"] = ""
 	wantFindings(t, run(t, contents, Options{Objects: files.Options{Paths: []string{"flux"}}, Dir: "apps"}))
+}
+
+func TestAnAutomationOfAnotherRepositoryServesNoMarkerHere(t *testing.T) {
+	contents := healthy()
+	maps.Copy(contents, map[string]string{
+		".git/HEAD":            "ref: refs/heads/main\n",
+		".git/config":          "[remote \"origin\"]\nurl = git@git.example:fleet.git\n",
+		"team/git.yaml":        object(objects.GitRepository, "name: fleet, namespace: team", "url: 'https://git.example/team', interval: 1m, ref: {branch: main}"),
+		"team/automation.yaml": object(objects.ImageUpdateAutomation, web+", namespace: team", writes),
+		"team/repository.yaml": object(objects.ImageRepository, web+", namespace: team", "image: host/web, interval: 1m"),
+		"team/policy.yaml":     object(objects.ImagePolicy, web+", namespace: team", webPolicy),
+	})
+	wantFindings(t, run(t, contents, everything)) // The team's markers are in its own repository.
+
+	contents["apps/team.yaml"] = marked("team:web")
+	wantFindings(t, run(t, contents, everything), "apps/team.yaml:1 error OtherNamespace")
+
+	contents[".git/config"] = "[remote \"origin\"]\nurl = git@git.example:fork.git\n"
+	wantFindings(t, run(t, contents, everything))
 }
 
 func TestEachClusterInTurn(t *testing.T) {

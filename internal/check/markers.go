@@ -10,6 +10,7 @@ import (
 
 	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/checkout"
 	"github.com/tagtide/tagtide/internal/files"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/updates"
@@ -26,6 +27,7 @@ type markers struct {
 	digestOf map[objects.Key]objects.Origin
 	// arePartial is set when the folder is only a part of its repository.
 	arePartial bool
+	checkout   checkout.Info
 }
 
 func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, error) {
@@ -33,11 +35,11 @@ func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, e
 	if err != nil {
 		return markers{}, fmt.Errorf("cannot check %s: %w", o.Dir, err)
 	}
-	m := markers{named: map[objects.Key]bool{}, digestOf: map[objects.Key]objects.Origin{}, arePartial: folder != "."}
+	m := markers{named: map[objects.Key]bool{}, digestOf: map[objects.Key]objects.Origin{}, arePartial: folder != ".", checkout: checkout.Read(o.Dir)}
 	add := func(severity Severity, file string, line int, why reason.Reason) {
 		m.findings = append(m.findings, Finding{Severity: severity, Origin: objects.Origin{File: filepath.Join(o.Dir, file), Line: line}, Reason: why})
 	}
-	routes := routesOf(sets, o.CrossNamespaceMarkers)
+	routes := routesOf(sets, m.checkout, o.CrossNamespaceMarkers)
 	result, err := automation.UpdateDir(ctx, o.Dir, automation.DirOptions{
 		AllFileTypes: true, DryRun: true,
 		Decide: func(_ context.Context, file string, g marker.Group) marker.Decision {
@@ -82,13 +84,16 @@ func folderInRepository(dir string) (string, error) {
 	return ".", err
 }
 
-// routesOf returns the routes of the clusters that run an automation, or of all if none does.
-func routesOf(sets []*files.Set, crossNamespace bool) []*updates.Routes {
+// routesOf returns the routes of the clusters that run an automation on this
+// repository, or of all if none does.
+func routesOf(sets []*files.Set, here checkout.Info, crossNamespace bool) []*updates.Routes {
 	var all, writing []*updates.Routes
 	for _, set := range sets {
-		routes := updates.NewRoutes(set.Entries, crossNamespace)
+		elsewhere := here.Elsewhere(set.Entries)
+		entries := slices.DeleteFunc(slices.Clone(set.Entries), func(e objects.Entry) bool { return elsewhere[e.Key] })
+		routes := updates.NewRoutes(entries, crossNamespace)
 		all = append(all, routes)
-		if slices.ContainsFunc(set.Entries, func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation }) {
+		if slices.ContainsFunc(entries, func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation }) {
 			writing = append(writing, routes)
 		}
 	}

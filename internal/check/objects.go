@@ -13,6 +13,7 @@ import (
 	notifyv1 "github.com/fluxcd/notification-controller/api/v1beta3"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
@@ -33,6 +34,8 @@ type checker struct {
 	entries  map[objects.Key]objects.Entry
 	byKind   map[objects.Kind][]objects.Entry
 	findings []Finding
+	// abroad holds the automations that write to other repositories, whose markers are not seen.
+	abroad []*autov1.ImageUpdateAutomation
 	// entry is the one being checked.
 	entry objects.Entry
 }
@@ -51,6 +54,9 @@ func checkSet(ctx context.Context, set *files.Set, m markers) []Finding {
 	for _, entry := range set.Entries {
 		c.entries[entry.Key] = entry
 		c.byKind[entry.Key.Kind] = append(c.byKind[entry.Key.Kind], entry)
+	}
+	for key := range m.checkout.Elsewhere(set.Entries) {
+		c.abroad = append(c.abroad, c.entries[key].Object.(*autov1.ImageUpdateAutomation))
 	}
 	for _, c.entry = range set.Entries {
 		if c.entry.Err != nil {
@@ -176,7 +182,7 @@ func (c *checker) checkPolicy(ctx context.Context, refField string, rule policy.
 			c.report(Error, reason.New(reason.BrokenReference, "%s: %v", refField, err))
 		}
 	}
-	if !c.markers.named[c.entry.Key] && (!c.markers.arePartial || len(c.set.Clusters) == 0) {
+	if !c.markers.named[c.entry.Key] && (!c.markers.arePartial || len(c.set.Clusters) == 0) && !slices.ContainsFunc(c.abroad, c.isSelectedBy) {
 		c.report(Warning, reason.New(reason.UnusedPolicy, "no marker names this policy").
 			WithFix(`mark a value with # {"$%s": "%s:%s"}, or remove it`, strings.ToLower(string(c.entry.Key.Kind)), c.entry.Key.Namespace, c.entry.Key.Name))
 	}
@@ -187,6 +193,12 @@ func (c *checker) checkPolicy(ctx context.Context, refField string, rule policy.
 				WithFix("label the policy, or widen the gate's policySelector"))
 		}
 	}
+}
+
+// isSelectedBy reports whether an automation uses the policy that is being checked.
+func (c *checker) isSelectedBy(a *autov1.ImageUpdateAutomation) bool {
+	selector, err := metav1.LabelSelectorAsSelector(cmp.Or(a.Spec.PolicySelector, &metav1.LabelSelector{}))
+	return err == nil && a.Namespace == c.entry.Key.Namespace && selector.Matches(labels.Set(c.entry.Object.GetLabels()))
 }
 
 // checkDigest warns of a :digest marker that would always be held.

@@ -17,8 +17,8 @@ import (
 type Info struct {
 	// URL is origin's address on HTTP(S) or SSH, without a login.
 	URL string
-	// Branch is the one that is checked out, or else origin's default.
-	Branch string
+	// Branch is the one that is checked out, or else DefaultBranch, which is origin's.
+	Branch, DefaultBranch string
 	// Prefix is the directory's slash-separated path in the checkout.
 	Prefix string
 }
@@ -37,10 +37,12 @@ func Read(dir string) Info {
 	if origin, err := repo.Remote(git.DefaultRemoteName); err == nil && len(origin.Config().URLs) > 0 {
 		info.URL = publicURL(origin.Config().URLs[0])
 	}
+	if head, err := repo.Reference(plumbing.NewRemoteHEADReferenceName(git.DefaultRemoteName), false); err == nil {
+		info.DefaultBranch = strings.TrimPrefix(head.Target().Short(), git.DefaultRemoteName+"/")
+	}
+	info.Branch = info.DefaultBranch
 	if head, err := repo.Reference(plumbing.HEAD, false); err == nil && head.Target() != "" {
 		info.Branch = head.Target().Short()
-	} else if head, err := repo.Reference(plumbing.NewRemoteHEADReferenceName(git.DefaultRemoteName), false); err == nil {
-		info.Branch = strings.TrimPrefix(head.Target().Short(), git.DefaultRemoteName+"/")
 	}
 	return info
 }

@@ -2,10 +2,12 @@ package scaffold
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"path"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -97,43 +99,99 @@ func (f *file) isMarked(v value) bool {
 	return markerAfter.MatchString(after) || markerAbove.MatchString(above)
 }
 
-// obstacle says why a finding's markers cannot be added, if so. It tries them,
-// so that init writes no marker that would be dead or refused.
-func (f *file) obstacle(found *finding) reason.Reason {
-	if f.frozen.Code != "" {
-		return f.frozen
-	}
-	const trial = "trial"
+// obstacles says, for each finding, why its markers cannot be added, if so. It
+// tries them all at once, so that init writes no marker that would be dead or refused.
+func (f *file) obstacles(findings []*finding) []reason.Reason {
+	const trial = "tagtide-trial"
+	all := make([]reason.Reason, len(findings))
+	tried := map[string]int{}
 	var edits []yamltext.Edit
-	for _, v := range found.values {
-		if _, after := f.around(v); f.text != nil && strings.Contains(after, "#") {
-			return reason.New(reason.NoRoomForMarker, "the line of %s has a comment, and a marker must be the whole comment", found.name).
-				WithFix("move the comment to the line above and run init again")
-		} else if f.text != nil && strings.Trim(after, " \t,") != "" {
-			return reason.New(reason.NoRoomForMarker, "the version of %s does not end its line", found.name).
-				WithFix("give it a line of its own and run init again")
+	for i, found := range findings {
+		if all[i] = cmp.Or(f.frozen, f.crowded(found)); all[i].Code != "" {
+			continue
 		}
-		edits = append(edits, f.markerEdit(v, found.kind, strings.TrimSuffix(trial+":"+trial+":"+string(v.part), ":")))
-	}
-	scanned := marker.Scan(f.path, yamltext.Splice(f.data, edits))
-	for _, g := range scanned.Groups {
-		if g.Namespace == trial && len(g.Markers) == len(edits) {
-			return g.Refusal
+		policy := "p" + strconv.Itoa(i)
+		tried[policy] = i
+		all[i] = reason.New(reason.NoRoomForMarker, "a marker would not work on the version of %s", found.name).
+			WithFix("write it as a plain value on one line and run init again")
+		for _, v := range found.values {
+			edits = append(edits, f.markerEdits(v, found.kind, setterOf(trial, policy, v))...)
 		}
 	}
-	return reason.New(reason.NoRoomForMarker, "a marker would not work on the version of %s", found.name).
-		WithFix("write it as a plain value on one line and run init again")
+	if len(edits) == 0 {
+		return all
+	}
+	for _, g := range marker.Scan(f.path, yamltext.Splice(f.data, edits)).Groups {
+		if i, ok := tried[g.Policy]; ok && g.Namespace == trial && len(g.Markers) == len(findings[i].values) {
+			all[i] = g.Refusal
+		}
+	}
+	return all
 }
 
-// markerEdit adds a marker at the end of a YAML value's line, or above a
-// Dockerfile's instruction.
-func (f *file) markerEdit(v value, kind marker.Kind, setter string) yamltext.Edit {
-	comment := fmt.Sprintf(`# {"$%s": %q}`, strings.ToLower(string(kind)), setter)
-	if f.text != nil {
-		_, after := f.around(v)
-		at := v.end + len(strings.TrimRight(after, " \t"))
-		return yamltext.Edit{Start: at, End: at, Text: " " + comment}
+// crowded says what stands where a marker would go, unless that is a comment that can move.
+func (f *file) crowded(found *finding) reason.Reason {
+	for _, v := range found.values {
+		above, after := f.around(v)
+		code, comment := splitComment(after)
+		switch {
+		case f.text == nil:
+		case strings.Trim(code, " \t,") != "":
+			return reason.New(reason.NoRoomForMarker, "the version of %s does not end its line", found.name).
+				WithFix("give it a line of its own and run init again")
+		case comment != "" && (directive.MatchString(comment) || renovateComment.MatchString(above) || !f.startsItsLine(v)):
+			return reason.New(reason.NoRoomForMarker, "the line of %s has a comment that may have to stay there, and a marker must be the whole comment", found.name).
+				WithFix("move the comment to the line above and run init again")
+		}
 	}
+	return reason.Reason{}
+}
+
+// directive matches the comments that another tool may read, and that mean
+// something only on their own line: "kpt-set: ${tag}", "x-release-please-version".
+var directive = regexp.MustCompile(`[{$=]|^#+\s*(\S*[:@_-]|yamllint|no(qa|sec|semgrep|lint))`)
+
+// splitComment cuts the rest of a value's line in two.
+func splitComment(after string) (code, comment string) {
+	code, _, _ = strings.Cut(after, "#")
+	return code, after[len(code):]
+}
+
+// startsItsLine reports whether no other value reaches into v's line from above.
+func (f *file) startsItsLine(v value) bool {
+	start := f.lineStart(v.start)
+	if start == f.lineStart(0) {
+		return true
+	}
+	i := f.text.LeafBefore(start - 1)
+	if i < 0 {
+		return true
+	}
+	_, end := f.text.Span(f.text.Leaves[i].Node)
+	return end <= start
+}
+
+func setterOf(namespace, policy string, v value) string {
+	return strings.TrimSuffix(namespace+":"+policy+":"+string(v.part), ":")
+}
+
+// markerEdits adds a marker above a Dockerfile's instruction, or at the end of a
+// YAML value's line. A comment that is there moves to a line above.
+func (f *file) markerEdits(v value, kind marker.Kind, setter string) []yamltext.Edit {
+	text := fmt.Sprintf(`# {"$%s": %q}`, strings.ToLower(string(kind)), setter)
+	if f.text == nil {
+		return []yamltext.Edit{f.lineAbove(v, text)}
+	}
+	_, after := f.around(v)
+	code, comment := splitComment(after)
+	if comment != "" {
+		return []yamltext.Edit{f.lineAbove(v, comment), {Start: v.end + len(code), End: v.end + len(after), Text: text}}
+	}
+	at := v.end + len(strings.TrimRight(after, " \t"))
+	return []yamltext.Edit{{Start: at, End: at, Text: " " + text}}
+}
+
+func (f *file) lineAbove(v value, comment string) yamltext.Edit {
 	at := f.lineStart(v.start)
 	line := f.data[at:v.start]
 	indent := line[:len(line)-len(bytes.TrimLeft(line, " \t"))]

@@ -29,7 +29,7 @@ type Proposal struct {
 	Warnings  []Note `json:"warnings"`
 	// Changes has the objects' files first, so that a write that is interrupted
 	// leaves no marker without its policy.
-	Changes []Change `json:"files"`
+	Changes []replace.File `json:"-"`
 
 	dir string
 }
@@ -61,13 +61,6 @@ func (n Note) String() string {
 	return n.Origin.String() + ": " + n.Reason.String()
 }
 
-// Change is a file's content before and after. Old is empty for a new file.
-type Change struct {
-	Path string `json:"path"`
-	Old  []byte `json:"-"`
-	New  []byte `json:"-"`
-}
-
 // Propose studies dir and writes nothing. Clusters holds the objects that each
 // of the repository's clusters has already.
 func Propose(dir string, clusters [][]objects.Entry) (*Proposal, error) {
@@ -82,9 +75,9 @@ func Propose(dir string, clusters [][]objects.Entry) (*Proposal, error) {
 	}
 	s := survey(repo)
 	w := newWriter(clusters, checkout.Read(dir))
-	p := &Proposal{dir: dir, Marked: []Mark{}, Objects: []objects.Key{}, Undecided: []Note{}, Warnings: []Note{}, Changes: []Change{}}
+	p := &Proposal{dir: dir, Marked: []Mark{}, Objects: []objects.Key{}, Undecided: []Note{}, Warnings: []Note{}}
 
-	var marked []Change
+	var marked []replace.File
 	for _, f := range repo.files {
 		if change, ok := p.markFile(f, s, w); ok {
 			marked = append(marked, change)
@@ -99,7 +92,7 @@ func Propose(dir string, clusters [][]objects.Entry) (*Proposal, error) {
 	if err != nil {
 		return nil, err
 	}
-	p.Changes = append(append(p.Changes, written...), marked...)
+	p.Changes = append(written, marked...)
 	p.Objects = append(p.Objects, w.keys()...)
 	p.Undecided = append(append(p.Undecided, s.notes...), s.unusedSettings()...)
 	slices.SortStableFunc(p.Undecided, func(a, b Note) int { return cmp.Or(strings.Compare(a.File, b.File), a.Line-b.Line) })
@@ -111,36 +104,44 @@ func Propose(dir string, clusters [][]objects.Entry) (*Proposal, error) {
 }
 
 // markFile adds a marker to each value in f for which there is a policy.
-func (p *Proposal) markFile(f *file, s *surveyor, w *writer) (Change, bool) {
-	var edits []yamltext.Edit
+func (p *Proposal) markFile(f *file, s *surveyor, w *writer) (replace.File, bool) {
+	leave := func(found *finding, why reason.Reason) {
+		p.Undecided = append(p.Undecided, Note{f.origin(found.values[0].start), why})
+	}
+	var ruled []*finding
+	var rules []rule
 	for _, found := range s.findings[f] {
-		rule, why := s.ruleFor(found)
-		if slices.ContainsFunc(found.values, f.isMarked) {
-			continue
+		switch rule, why := s.ruleFor(found); {
+		case slices.ContainsFunc(found.values, f.isMarked):
+		case why.Code != "":
+			leave(found, why)
+		default:
+			ruled, rules = append(ruled, found), append(rules, rule)
 		}
-		if why.Code == "" {
-			why = f.obstacle(found)
-		}
-		home, reached := w.homeFor(f.path)
+	}
+	var edits []yamltext.Edit
+	home, reached := w.homeFor(f.path)
+	for i, why := range f.obstacles(ruled) {
+		found := ruled[i]
 		if why.Code == "" && !reached {
 			why = reason.New(reason.BeyondAutomation, "no automation would update %s here", found.name).
 				WithFix("widen an automation's update.path or policySelector, and run init again")
 		}
 		if why.Code != "" {
-			p.Undecided = append(p.Undecided, Note{f.origin(found.values[0].start), why})
+			leave(found, why)
 			continue
 		}
-		policy := w.policyFor(found, rule, home)
+		policy := w.policyFor(found, rules[i], home)
 		for _, v := range found.values {
-			setter := strings.TrimSuffix(home.namespace+":"+policy+":"+string(v.part), ":")
-			edits = append(edits, f.markerEdit(v, found.kind, setter))
-			p.Marked = append(p.Marked, Mark{f.origin(v.start), found.kind, setter, found.name, found.tag, rule.summary})
+			setter := setterOf(home.namespace, policy, v)
+			edits = append(edits, f.markerEdits(v, found.kind, setter)...)
+			p.Marked = append(p.Marked, Mark{f.origin(v.start), found.kind, setter, found.name, found.tag, rules[i].summary})
 		}
 	}
 	if len(edits) == 0 {
-		return Change{}, false
+		return replace.File{}, false
 	}
-	return Change{f.path, f.data, yamltext.Splice(f.data, edits)}, true
+	return replace.File{Path: f.path, Old: f.data, New: yamltext.Splice(f.data, edits)}, true
 }
 
 // Diff returns the changes as a unified diff.
@@ -163,12 +164,10 @@ func (p *Proposal) Write() error {
 		return err
 	}
 	defer root.Close()
-	var files []replace.File
 	for _, c := range p.Changes {
 		if err := root.MkdirAll(path.Dir(c.Path), 0o755); err != nil {
 			return err
 		}
-		files = append(files, replace.File(c))
 	}
-	return replace.Files(root, files)
+	return replace.Files(root, p.Changes)
 }

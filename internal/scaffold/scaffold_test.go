@@ -1,6 +1,7 @@
 package scaffold_test
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -301,6 +302,58 @@ spec: {image: shop/app, interval: 1m, secretRef: {name: login}}`
 	put(t, dir, "apps/c.yaml", "image: shop/app:1.1.0\n")
 	if p = run(t, dir); len(p.Objects) != 0 || len(p.Marked) != 1 {
 		t.Errorf("a later use of the image did not reuse its policy: %+v", p)
+	}
+}
+
+func clone(t *testing.T, origin string) string {
+	dir := t.TempDir()
+	put(t, dir, ".git/HEAD", "ref: refs/heads/main\n")
+	put(t, dir, ".git/config", "[remote \"origin\"]\nurl = "+origin+"\n")
+	put(t, dir, "values.yaml", "image: app:1.0.0\n")
+	return dir
+}
+
+func TestAnAutomationOfAnotherRepositoryIsNotCountedOn(t *testing.T) {
+	dir := clone(t, "https://git.example/fleet")
+	const source = "---\napiVersion: source.toolkit.fluxcd.io/v1\nkind: GitRepository\nmetadata: {name: %s}\nspec: {interval: 1m, url: 'https://git.example/%[1]s'}\n"
+	put(t, dir, ".tagtide/theirs.yaml", fmt.Sprintf(source, "fleet")+fmt.Sprintf(source, "team")+`---
+apiVersion: image.toolkit.fluxcd.io/v1
+kind: ImageUpdateAutomation
+metadata: {name: team}
+spec: {interval: 1m, sourceRef: {name: team}, git: {commit: {author: {email: a@b.example}}}}`)
+	run(t, dir)
+	if url := find[*sourcev1.GitRepository](t, dir, "tagtide").Spec.URL; url != "https://git.example/fleet" {
+		t.Errorf("the new automation writes to %s", url)
+	}
+}
+
+func TestAnotherBranchThanTheDefaultIsPointedOut(t *testing.T) {
+	for usual, want := range map[string][]reason.Code{"main": nil, "trunk": {reason.NotDefaultBranch}} {
+		dir := clone(t, "https://git.example/fleet")
+		put(t, dir, ".git/refs/remotes/origin/HEAD", "ref: refs/remotes/origin/"+usual+"\n")
+		if p := run(t, dir); !slices.Equal(codes(p.Warnings), want) {
+			t.Errorf("with the default %s: %v", usual, p.Warnings)
+		}
+	}
+}
+
+func TestACommentMakesRoomForAMarker(t *testing.T) {
+	for before, after := range map[string]string{
+		"image: app:1.0.0 # the shop":                       "# the shop\nimage: app:1.0.0«app»",
+		"\ufeffa:\r\n  - image: 'app:1.0.0' #see # 7\r\n":   "\ufeffa:\r\n  #see # 7\r\n  - image: 'app:1.0.0'«app»\r\n",
+		"a: |+\n  text\n\nimage: app:1.0.0 # below a block": "a: |+\n  text\n\n# below a block\nimage: app:1.0.0«app»",
+		"image: app:1.0.0 # x-release-please-version":       "",
+		"image: app:1.0.0 # renovate: datasource=docker":    "",
+		"image: app:1.0.0 # yamllint disable-line":          "",
+		"# renovate: x\nimage: app:1.0.0 # the shop":        "",
+		"{a: 'two\n lines', image: app:1.0.0 # mine\n}":     "",
+	} {
+		dir := t.TempDir()
+		put(t, dir, "values.yaml", before)
+		p := run(t, dir)
+		if got, want := get(t, dir, "values.yaml"), withMarkers(cmp.Or(after, before)); got != want || len(p.Marked)+len(p.Undecided) != 1 {
+			t.Errorf("got %q, want %q; undecided: %v", got, want, p.Undecided)
+		}
 	}
 }
 

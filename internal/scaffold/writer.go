@@ -26,6 +26,7 @@ import (
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/checkout"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/replace"
 	"github.com/tagtide/tagtide/internal/yamltext"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -54,12 +55,13 @@ func newWriter(clusters [][]objects.Entry, info checkout.Info) *writer {
 	w := &writer{checkout: info, taken: map[objects.Key]bool{}, reusable: map[string]string{}}
 	count := map[[2]string]int{}
 	for _, entries := range clusters {
+		elsewhere := info.Elsewhere(entries)
 		for _, e := range entries {
 			w.taken[e.Key] = true
 			own := slices.Contains(strings.Split(filepath.ToSlash(e.Origin.File), "/"), objectsFolder)
 			isPolicy := e.Key.Kind == objects.ImagePolicy || e.Key.Kind == objects.ChartPolicy
 			w.hasOwnPolicies = w.hasOwnPolicies || own && isPolicy
-			if automation, ok := e.Object.(*autov1.ImageUpdateAutomation); ok {
+			if automation, ok := e.Object.(*autov1.ImageUpdateAutomation); ok && !elsewhere[e.Key] {
 				w.automations = append(w.automations, automation)
 			}
 			// What only some clusters have would be a broken reference in the others.
@@ -179,7 +181,7 @@ func (w *writer) add(kind objects.Kind, obj objects.Object, names ...string) str
 	return key.Name
 }
 
-// addAutomation commits to the checkout's branch, or says why it cannot.
+// addAutomation commits to the checkout's branch. It returns a warning, if it has one.
 func (w *writer) addAutomation() reason.Reason {
 	if w.checkout.URL == "" || w.checkout.Branch == "" {
 		return reason.New(reason.NoAutomationWritten, "no ImageUpdateAutomation was written: this is no Git branch with an origin on HTTP(S) or SSH").
@@ -195,6 +197,10 @@ func (w *writer) addAutomation() reason.Reason {
 		GitSpec:   &autov1.GitSpec{Commit: autov1.CommitSpec{Author: autov1.CommitUser{Name: "tagtide", Email: "tagtide@localhost"}}},
 		Update:    &autov1.UpdateStrategy{Path: "./" + w.checkout.Prefix},
 	}}, "tagtide")
+	if usual := w.checkout.DefaultBranch; usual != "" && usual != w.checkout.Branch {
+		return reason.New(reason.NotDefaultBranch, "the automation commits to %s, which is checked out, and not to %s", w.checkout.Branch, usual).
+			WithFix("if this branch is to be merged, set ref.branch to %s in %s/%s", usual, objectsFolder, fileFor[objects.GitRepository])
+	}
 	return reason.Reason{}
 }
 
@@ -216,7 +222,7 @@ var fileFor = map[objects.Kind]string{
 var tidy = strings.NewReplacer("interval: 1h0m0s\n", "interval: 1h\n", "    extract: \"\"\n", "")
 
 // changes appends the new objects to their files, whose other bytes stay.
-func (w *writer) changes(root *os.Root) ([]Change, error) {
+func (w *writer) changes(root *os.Root) ([]replace.File, error) {
 	additions := map[string][]byte{}
 	for _, e := range w.added {
 		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(e.Object)
@@ -231,7 +237,7 @@ func (w *writer) changes(root *os.Root) ([]Change, error) {
 		name := path.Join(objectsFolder, fileFor[e.Key.Kind])
 		additions[name] = append(additions[name], "---\n"+tidy.Replace(string(doc))...)
 	}
-	var changes []Change
+	var changes []replace.File
 	for _, name := range slices.Sorted(maps.Keys(additions)) {
 		old, err := root.ReadFile(name)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -244,7 +250,7 @@ func (w *writer) changes(root *os.Root) ([]Change, error) {
 		if len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
 			added = append([]byte("\n"), added...)
 		}
-		changes = append(changes, Change{name, old, slices.Concat(old, bytes.ReplaceAll(added, []byte("\n"), []byte(lineBreak(old))))})
+		changes = append(changes, replace.File{Path: name, Old: old, New: slices.Concat(old, bytes.ReplaceAll(added, []byte("\n"), []byte(lineBreak(old))))})
 	}
 	return changes, nil
 }
