@@ -54,7 +54,7 @@ func (f *engineFlags) bindWriting(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.gitURLs, "git-url", nil, "`OLD=NEW`: use another Git repository, such as a fork (repeatable)")
 	flags.BoolVar(&c.CrossNamespaceMarkers, "allow-cross-namespace-markers", false, "let an automation use the policies of every namespace")
 	flags.StringVar(&c.EventsAddr, "events-addr", "", "`URL` of Flux's notification-controller")
-	flags.StringVar(&c.AdvertiseURL, "advertise-url", "", "base `URL` of artifacts (default: http:// and the --listen address)")
+	flags.StringVar(&c.AdvertiseURL, "advertise-url", "", "base `URL` of artifacts (default: from serve's --listen)")
 
 	flags.StringVar(&c.CacheDir, "cache-dir", "", "`directory` for Git caches and copies of S3 blobs (default: under the user's cache directory)")
 	c.StoreOptions.CacheBytes = 2 << 30

@@ -182,7 +182,7 @@ func (d narrowDoor) Watch(ctx context.Context, apply func(engine.Change)) error 
 // trialName names the objects that stand for a rule on the command line.
 const trialName = "command-line"
 
-var ruleFlagNames = []string{"image", "semver", "alphabetical", "numerical", "pattern", "extract", "exclude", "insecure"}
+var ruleFlagNames = []string{"image", "semver", "alphabetical", "numerical", "pattern", "extract", "exclude", "plain-http"}
 
 // ruleFlags spell out an ImageRepository and an ImagePolicy.
 type ruleFlags struct {
@@ -199,7 +199,7 @@ func (f *ruleFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&f.filter.Pattern, "pattern", "", "regular `expression` that a tag must match, as filterTags.pattern")
 	flags.StringVar(&f.filter.Extract, "extract", "", "`template` of what to compare, as filterTags.extract")
 	flags.StringArrayVar(&f.repository.ExclusionList, "exclude", nil, "regular `expression` that a tag must not match (repeatable)")
-	flags.BoolVar(&f.repository.Insecure, "insecure", false, "permit plain HTTP to the registry")
+	flags.BoolVar(&f.repository.Insecure, "plain-http", false, "allow a registry without TLS")
 }
 
 func (f *ruleFlags) documents() (*bytes.Buffer, error) {

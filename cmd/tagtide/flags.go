@@ -26,7 +26,7 @@ type objectFlags struct {
 
 func (f *objectFlags) bind(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&f.paths, "file", "f", nil, "`path` of objects: a file, a directory or - (repeatable)")
-	flags.StringVar(&f.namespace, "namespace", "", "`namespace` of objects that have none (default \"default\")")
+	flags.StringVarP(&f.namespace, "namespace", "n", "", "`namespace` of objects that have none (default \"default\")")
 	flags.StringArrayVar(&f.vars, "var", nil, "`K=V` for a ${K} that no Kustomization sets (repeatable)")
 }
 

@@ -24,7 +24,7 @@ func bindArchiveLimits(flags *pflag.FlagSet, l *fetch.Limits) {
 	*l = l.WithDefaults()
 	flags.Var((*byteSize)(&l.DownloadBytes), "max-download-bytes", "most to transfer for one artifact or Git fetch")
 	flags.Var((*byteSize)(&l.UnpackedBytes), "max-unpacked-bytes", "most that the files of one artifact or commit may add up to")
-	flags.IntVar(&l.Files, "max-files", l.Files, "most files and directories in one artifact or commit")
+	flags.IntVar(&l.Files, "max-files", l.Files, "largest `number` of files and directories in one artifact or commit")
 }
 
 // byteSize is a flag such as 512MiB, 2GB or 4096.

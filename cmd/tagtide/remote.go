@@ -28,10 +28,10 @@ type serverFlags struct {
 }
 
 func (f *serverFlags) bind(flags *pflag.FlagSet) {
-	flags.StringVar(&f.url, "server", "http://127.0.0.1:9090", "`URL` of the server")
+	flags.StringVar(&f.url, "server", "http://"+defaultListen, "`URL` of the server")
 	flags.StringVar(&f.caFile, "ca-file", "", "PEM `file` with the authority of the server's certificate")
 	flags.StringVarP(&f.namespace, "namespace", "n", "", "`namespace` of the objects")
-	flags.DurationVar(&f.timeout, "timeout", 30*time.Second, "how long to wait for the answer")
+	flags.DurationVar(&f.timeout, "timeout", 30*time.Second, "`time` to wait for the answer")
 }
 
 // object splits NAME or NAMESPACE/NAME.
