@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 
@@ -15,6 +14,7 @@ import (
 	"github.com/tagtide/tagtide/internal/app"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/files"
+	"github.com/tagtide/tagtide/internal/localnet"
 	"github.com/tagtide/tagtide/internal/server"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/internal/terminal"
@@ -45,9 +45,9 @@ func Run(ctx context.Context, o Options) (err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 
-	hookAddr, err := freeAddr()
+	hookAddr, err := localnet.FreeAddr()
 	if err == nil && o.Listen == "" {
-		o.Listen, err = freeAddr()
+		o.Listen, err = localnet.FreeAddr()
 	}
 	if err != nil {
 		return err
@@ -101,12 +101,4 @@ func newApp(ctx context.Context, o Options, dir, objectsFile string) (*app.App, 
 	return app.New(ctx, c, func(ctx context.Context, keeper *state.Keeper) (engine.Door, error) {
 		return files.Open(ctx, files.DoorOptions{Options: files.Options{Paths: []string{objectsFile}}, Keeper: keeper, Follow: true, Log: c.Log})
 	})
-}
-
-func freeAddr() (string, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return "", err
-	}
-	return listener.Addr().String(), listener.Close()
 }

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"github.com/tagtide/tagtide/internal/localnet"
 )
 
 // Need returns the path of a program, or ends the test for want of it.
@@ -29,14 +31,11 @@ func Need(t testing.TB, program string) string {
 // FreeAddr returns a loopback address that nothing listens on.
 func FreeAddr(t testing.TB) string {
 	t.Helper()
-	l, err := net.Listen("tcp", "127.0.0.1:0")
+	addr, err := localnet.FreeAddr()
 	if err != nil {
 		t.Fatal(err)
 	}
-	if err := l.Close(); err != nil {
-		t.Fatal(err)
-	}
-	return l.Addr().String()
+	return addr
 }
 
 // Run runs cmd to its end and returns its standard output. A failure ends the test.
