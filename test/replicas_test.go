@@ -87,6 +87,10 @@ func TestReplicasInACluster(t *testing.T) {
 	cluster.AwaitReady(t, objects.OCIRepository, "config", "1.1.0@")
 	out := ci.Expect(t, 0, "reconcile", "--server", follower.URL(), "gitrepository", "apps/fleet", "-o", "json")
 	harness.Contains(t, out.Stdout, s.repo.Head(t, "main"))
+	// No status ever answers for an object that is only configuration.
+	cluster.Apply(t, "charts", harness.Object(objects.HelmRepository, "charts", "type: oci, url: %q", "oci://"+s.registry.Host))
+	follower.Await(t, objects.HelmRepository, "charts", "is known", func(obj objects.Object) bool { return !isAbsent(obj) })
+	ci.Expect(t, 0, "reconcile", "--server", follower.URL(), "helmrepository", "apps/charts")
 
 	// The leader dies half-way through a burst.
 	artifact := harness.ArtifactOf(cluster.AwaitReady(t, objects.GitRepository, "fleet", s.repo.Head(t, "main")))

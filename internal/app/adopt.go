@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/sleep"
 )
 
 const (
@@ -62,7 +63,7 @@ func (a *App) adopt(ctx context.Context) {
 		if known = present; tried && missing.Load() == 0 {
 			a.log.Info("every artifact that Flux serves is copied", "artifacts", len(known))
 		}
-		pause(ctx, adoptEvery)
+		sleep.For(ctx, adoptEvery)
 	}
 }
 

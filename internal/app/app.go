@@ -11,6 +11,7 @@ import (
 	"maps"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
@@ -58,6 +59,8 @@ type App struct {
 	notifier *notify.Notifier
 	metrics  *metrics.Metrics
 	pushes   pushLog
+	// following is set while another process holds the store's lease.
+	following atomic.Bool
 
 	// watched is closed when the door's watch has ended, with watchErr.
 	watched  chan struct{}

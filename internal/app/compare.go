@@ -10,6 +10,7 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/internal/status"
 )
 
@@ -44,7 +45,7 @@ type Difference struct {
 // compare reports the differences once every object has run, and again whenever they change.
 func (a *App) compare(ctx context.Context, report func([]Difference) error) error {
 	var reported, last []Difference
-	for pause(ctx, compareEvery) {
+	for sleep.For(ctx, compareEvery) {
 		if done, total := a.Engine.Progress(); done < total {
 			continue
 		}

@@ -4,29 +4,19 @@ import (
 	"context"
 	"errors"
 	"net/http"
-	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/storage"
 )
 
-const (
-	// leaseRetry is the pause after the store could not be asked for its lease.
-	leaseRetry = 2 * time.Second
-	// electionPatience is how long a request waits to learn whether this process leads.
-	electionPatience = 10 * time.Second
-)
+// leaseRetry is the pause after the store could not be asked for its lease.
+const leaseRetry = 2 * time.Second
 
-// storeElection elects by the store's lease. Sources run only while it is held.
+// electByStore elects by the store's lease. Sources run only while it is held.
 // Bumps need no store, so they run unless another process is known to hold it.
-type storeElection struct {
-	following atomic.Bool
-}
-
-func (e *storeElection) run(ctx context.Context, a *App) error {
+func (a *App) electByStore(ctx context.Context) error {
 	images := &job{run: func(ctx context.Context) {
 		if a.config.runs(Images) {
 			a.lead(ctx, Images.Kinds())
@@ -41,12 +31,12 @@ func (e *storeElection) run(ctx context.Context, a *App) error {
 	for warned := false; ctx.Err() == nil; {
 		// A store that hangs must not keep bumps waiting either.
 		unanswered := time.AfterFunc(leaseRetry, func() {
-			if !e.following.Load() {
+			if !a.following.Load() {
 				images.start(ctx)
 			}
 		})
 		lease, err := a.store.Lease(ctx, func(holder string) {
-			e.following.Store(true)
+			a.following.Store(true)
 			images.stop()
 			mirror.start(ctx)
 			a.log.Info("another process holds the store's lease; serving artifacts only, until it lets go", "holder", holder)
@@ -56,23 +46,23 @@ func (e *storeElection) run(ctx context.Context, a *App) error {
 		if errors.Is(err, storage.ErrSecondWriter) {
 			return err
 		}
-		e.following.Store(false)
+		a.following.Store(false)
 		images.start(ctx)
 		if err == nil {
 			warned = false
-			err = holding(ctx, lease, func(ctx context.Context) { leadStore(ctx, a) })
+			err = holding(ctx, lease, a.leadStore)
 		}
 		if err != nil && ctx.Err() == nil && !warned {
 			warned = true
 			a.log.Error("sources wait until the store is back; bumps go on", "error", err)
 		}
-		pause(ctx, leaseRetry)
+		sleep.For(ctx, leaseRetry)
 	}
 	return nil
 }
 
 // leadStore does the work that needs the lease.
-func leadStore(ctx context.Context, a *App) {
+func (a *App) leadStore(ctx context.Context) {
 	var work sync.WaitGroup
 	work.Go(func() { a.keepCollecting(ctx, sweep{kinds: a.config.kinds()}) })
 	if a.config.runs(Sources) {
@@ -81,23 +71,11 @@ func leadStore(ctx context.Context, a *App) {
 	work.Wait()
 }
 
-// awaitResult gives an election that is under way time to end, so that a process
-// that has just started does not turn away a request for a kind that it is about to run.
-func (e *storeElection) awaitResult(ctx context.Context, a *App, kind objects.Kind) {
-	ctx, cancel := context.WithTimeout(ctx, electionPatience)
-	defer cancel()
-	for slices.Contains(a.config.kinds(), kind) && !e.following.Load() && !a.Engine.Runs(kind) {
-		if !pause(ctx, answerPoll) {
-			return
-		}
-	}
-}
-
 // guard turns webhooks away from a follower, which cannot pass them on, so that
 // their sender tries again.
-func (e *storeElection) guard(hooks http.Handler) http.Handler {
+func (a *App) guard(hooks http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if e.following.Load() {
+		if a.following.Load() {
 			w.Header().Set("Retry-After", "1")
 			http.Error(w, "this replica is not the writer; send webhooks to the one that holds the store's lease", http.StatusServiceUnavailable)
 			return

@@ -10,6 +10,7 @@ import (
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/server"
+	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/internal/webhook"
 )
 
@@ -29,16 +30,7 @@ type ServeOptions struct {
 // Serve runs the objects and answers requests until ctx ends.
 func (a *App) Serve(ctx context.Context, o ServeOptions) error {
 	a.pushes.limit = recentPushes
-	election := &storeElection{}
-	hooks := election.guard(a.webhooks(o.Webhook))
-	options := a.serverOptions(o.Server, hooks)
-	if reconcile := options.Reconcile; a.cluster == nil {
-		options.Reconcile = func(ctx context.Context, key objects.Key) (objects.Entry, error) {
-			election.awaitResult(ctx, a, key.Kind)
-			return reconcile(ctx, key)
-		}
-	}
-	listeners, err := server.Listen(options)
+	listeners, err := server.Listen(a.serverOptions(o.Server, a.guard(a.webhooks(o.Webhook))))
 	if err != nil {
 		return err
 	}
@@ -53,7 +45,7 @@ func (a *App) Serve(ctx context.Context, o ServeOptions) error {
 		case a.cluster != nil:
 			a.cluster.Elect(ctx, a.leaseName(), a.leadCluster)
 		default:
-			return election.run(ctx, a)
+			return a.electByStore(ctx)
 		}
 		return nil
 	})
@@ -75,9 +67,8 @@ func (a *App) serverOptions(o server.Options, hooks http.Handler) server.Options
 	o.AdvertiseURL, o.Store, o.Catalog, o.Log = a.config.AdvertiseURL, a.store, a.catalog, a.log
 	o.Objects, o.Synced = a.Engine, a.Engine.Synced()
 	o.Metrics, o.Pages, o.Webhook = a.metrics.Handler(), a.pages(), hooks
-	engines := relay{a.Engine, a}
-	o.Reconcile = engines.reconcile
-	o.Damaged = func(key objects.Key) { engines.Wake(key, engine.Requested) }
+	o.Reconcile = a.reconcile
+	o.Damaged = func(key objects.Key) { relay{a.Engine, a}.Wake(key, engine.Requested) }
 	return o
 }
 
@@ -105,17 +96,7 @@ func (a *App) keepCollecting(ctx context.Context, s sweep) {
 		every = min(every, grace)
 	}
 	a.reprieve(ctx)
-	for pause(ctx, every) {
+	for sleep.For(ctx, every) {
 		a.collect(ctx, s)
-	}
-}
-
-// pause sleeps, and reports whether ctx is still going.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }

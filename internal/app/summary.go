@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/fluxcd/pkg/apis/meta"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/objects"
@@ -146,8 +146,7 @@ func (a *App) artifacts() []Artifact {
 	var all []Artifact
 	for _, kind := range Sources.Kinds() {
 		for _, entry := range a.Engine.List(kind, "") {
-			source := entry.Object.(interface{ GetArtifact() *meta.Artifact })
-			if artifact := source.GetArtifact(); artifact != nil && status.IsReady(entry.Object) {
+			if artifact := entry.Object.(sourcev1.Source).GetArtifact(); artifact != nil && status.IsReady(entry.Object) {
 				all = append(all, Artifact{Key: entry.Key, Revision: artifact.Revision, Digest: artifact.Digest})
 			}
 		}

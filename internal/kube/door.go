@@ -165,13 +165,3 @@ func ShardSuffix(selector string) string {
 	}
 	return fmt.Sprintf("-%.4x", sha256.Sum256([]byte(selector)))
 }
-
-// pause sleeps, and reports whether ctx is still going.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/sleep"
 )
 
 // lookups holds the Secrets, ServiceAccounts and Namespaces that objects have
@@ -128,7 +129,7 @@ func (d *Door) followNamed(ctx context.Context, kind objects.Kind, version strin
 		d.stream(ctx, kind, version, nil, open, func(_ watch.EventType, obj metav1.Object) {
 			d.touch(objects.Key{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName()})
 		})
-		for err := errListAgain; err != nil && pause(ctx, retryPause); {
+		for err := errListAgain; err != nil && sleep.For(ctx, retryPause); {
 			version, err = d.presentVersion(ctx, kind)
 			d.trouble(ctx, kind, err)
 		}

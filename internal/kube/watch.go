@@ -17,6 +17,7 @@ import (
 
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -138,9 +139,9 @@ func (d *Door) follow(ctx context.Context, l listing) {
 		if !l.resource.Empty() {
 			d.watchKind(ctx, l, state.relist)
 		} else if kind == objects.ImageGate {
-			pause(ctx, retryPause)
+			sleep.For(ctx, retryPause)
 		} else {
-			pause(ctx, crdPause)
+			sleep.For(ctx, crdPause)
 		}
 		for ctx.Err() == nil {
 			var err error
@@ -151,7 +152,7 @@ func (d *Door) follow(ctx context.Context, l listing) {
 				break
 			}
 			d.trouble(ctx, kind, err)
-			pause(ctx, retryPause)
+			sleep.For(ctx, retryPause)
 		}
 	}
 }
@@ -187,7 +188,7 @@ func (d *Door) stream(ctx context.Context, kind objects.Kind, version string, st
 		if ctx.Err() == nil && err != nil && !isLost(err) {
 			d.trouble(ctx, kind, err)
 		}
-		if pause(ctx, time.Until(next)); isLost(err) {
+		if sleep.For(ctx, time.Until(next)); isLost(err) {
 			return
 		}
 	}

@@ -17,6 +17,8 @@ import (
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/sleep"
+	"github.com/tagtide/tagtide/internal/status"
 )
 
 const (
@@ -116,7 +118,7 @@ func (d *Door) write(ctx context.Context, key objects.Key, plan func(r *record, 
 // yield waits, until a deadline at most, for urgent work and for statuses.
 func (d *Door) yield(ctx context.Context, deadline time.Time) {
 	d.opts.Lull(ctx, time.Until(deadline))
-	for time.Since(time.Unix(0, d.statusWritten.Load())) < statusQuiet && time.Now().Before(deadline) && pause(ctx, statusQuiet) {
+	for time.Since(time.Unix(0, d.statusWritten.Load())) < statusQuiet && time.Now().Before(deadline) && sleep.For(ctx, statusQuiet) {
 	}
 }
 
@@ -149,10 +151,7 @@ type finalizers struct{ add, remove queue }
 func newFinalizers() finalizers { return finalizers{newQueue(), newQueue()} }
 
 func needsFinalizer(obj objects.Object) bool {
-	if repository, ok := obj.(*sourcev1.HelmRepository); ok && repository.Spec.Type == sourcev1.HelmRepositoryTypeOCI {
-		return false
-	}
-	return obj.GetDeletionTimestamp() == nil && obj.GetObjectKind().GroupVersionKind().Group != v1alpha1.GroupVersion.Group
+	return !status.IsStatic(obj) && obj.GetDeletionTimestamp() == nil && obj.GetObjectKind().GroupVersionKind().Group != v1alpha1.GroupVersion.Group
 }
 
 // planFinalizer queues an object whose finalizer must come or go. The caller holds the lock.

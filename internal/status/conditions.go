@@ -55,12 +55,18 @@ func IsReady(obj objects.Object) bool {
 	return ready != nil && ready.Status == metav1.ConditionTrue
 }
 
+// IsStatic reports whether an object is only configuration, and so has no status.
+func IsStatic(obj objects.Object) bool {
+	helm, ok := obj.(*sourcev1.HelmRepository)
+	return ok && helm.Spec.Type == sourcev1.HelmRepositoryTypeOCI
+}
+
 // Readiness returns the Ready condition, or what its absence means.
 func Readiness(obj objects.Object) metav1.Condition {
 	if ready := Get(obj, meta.ReadyCondition); ready != nil {
 		return *ready
 	}
-	if helm, ok := obj.(*sourcev1.HelmRepository); ok && helm.Spec.Type == sourcev1.HelmRepositoryTypeOCI {
+	if IsStatic(obj) {
 		return metav1.Condition{Status: metav1.ConditionTrue, Message: "an OCI Helm repository has no status"}
 	}
 	return metav1.Condition{Status: metav1.ConditionUnknown, Message: "not run yet"}
