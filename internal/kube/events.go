@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -34,9 +35,10 @@ func newEvents() events {
 	return events{make(chan *corev1.Event, maxEvents), kuberecord.NewEventCorrelatorWithOptions(kuberecord.CorrelatorOptions{})}
 }
 
-// Record queues a Kubernetes Event. It does not block.
+// Record queues a Kubernetes Event. It does not block. A poll that found nothing
+// gets none: those would use up the object's share, and crowd out its news.
 func (d *Door) Record(e status.Event) {
-	if d.opts.DryRun {
+	if d.opts.DryRun || e.Reason == sourcev1.ArtifactUpToDateReason {
 		return
 	}
 	key, when := objects.KeyOf(e.Object), metav1.NewTime(e.Time)

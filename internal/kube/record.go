@@ -105,33 +105,40 @@ func (d *Door) replace(listings ...listing) {
 // observe passes on one event of a watch.
 func (d *Door) observe(kind objects.Kind, event watch.EventType, u *unstructured.Unstructured) {
 	key := objects.Key{Kind: kind, Namespace: u.GetNamespace(), Name: u.GetName()}
-	if event != watch.Deleted && d.isEcho(key, u) {
+	if event == watch.Deleted {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		delete(d.kinds[kind].records, key)
+		d.publish(engine.Change{Gone: []objects.Key{key}})
+		return
+	}
+	sum := statusSum(u)
+	d.mu.Lock()
+	echo := d.takeEcho(key, u, sum)
+	d.mu.Unlock()
+	if echo {
 		return
 	}
 	s := d.sight(u)
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	var change engine.Change
-	if event == watch.Deleted {
-		delete(d.kinds[kind].records, key)
-		change.Gone = []objects.Key{key}
-	} else {
+	// The answer to a write may have come while its event was being decoded.
+	if !d.takeEcho(key, u, sum) {
+		var change engine.Change
 		d.take(s, &change)
+		d.publish(change)
 	}
-	d.publish(change)
 }
 
-// isEcho reports whether an event only shows a write of ours. Each of those is
-// made on the last version seen, so it brings nothing that the engine lacks.
-func (d *Door) isEcho(key objects.Key, u *unstructured.Unstructured) bool {
-	sum := statusSum(u)
-	d.mu.Lock()
-	defer d.mu.Unlock()
+// takeEcho reports whether an event only shows a write of ours, and if so notes
+// its status. Each of those is made on the last version seen, so it brings
+// nothing that the engine lacks. The caller holds the lock.
+func (d *Door) takeEcho(key objects.Key, u *unstructured.Unstructured, status uint32) bool {
 	r := d.kinds[key.Kind].records[key]
 	if r == nil || r.uid != u.GetUID() || isNewer(u.GetResourceVersion(), r.version) {
 		return false
 	}
-	r.status = sum
+	r.status = status
 	return true
 }
 
