@@ -1,13 +1,16 @@
 package test
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -18,6 +21,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/test/harness"
 )
@@ -75,22 +79,28 @@ func TestOnlyNamedSecretsLeaveTheAPIServer(t *testing.T) {
 	}
 }
 
-func TestNothingIsPushedPastAGateThatIsNotYetRead(t *testing.T) {
-	// answer is what requests for gates get, if not the API server's. While
-	// stalled is set, those that would bring in the gates hang.
-	var answer atomic.Int64
-	var stalled atomic.Bool
-	watches, endWatches := context.WithCancel(t.Context())
-	defer endWatches()
-	cluster := newTap(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-		if !strings.HasSuffix(r.URL.Path, "/imagegates") {
+// An outage spoils the lists and watches of one resource, and leaves single objects alone.
+type outage struct {
+	// answer is the status that they get, if not the API server's.
+	answer atomic.Int64
+	// While stalled is set, those that would bring in the objects hang.
+	stalled atomic.Bool
+	// cut ends the watches that are open, once.
+	cut func()
+}
+
+func newOutage(t *testing.T, kind objects.Kind) (*outage, tap) {
+	watches, cut := context.WithCancel(t.Context())
+	o := &outage{cut: cut}
+	return o, newTap(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if !strings.HasSuffix(r.URL.Path, "/"+objects.Resource(kind).Resource) {
 			next.ServeHTTP(w, r)
 			return
 		}
-		for stalled.Load() && r.URL.Query().Get("limit") != "1" && r.Context().Err() == nil {
+		for o.stalled.Load() && r.URL.Query().Get("limit") != "1" && r.Context().Err() == nil {
 			time.Sleep(10 * time.Millisecond)
 		}
-		if code := answer.Load(); code != 0 {
+		if code := o.answer.Load(); code != 0 {
 			w.WriteHeader(int(code))
 			return
 		}
@@ -101,30 +111,117 @@ func TestNothingIsPushedPastAGateThatIsNotYetRead(t *testing.T) {
 		}
 		next.ServeHTTP(w, r.WithContext(ctx))
 	})
+}
+
+func (o *outage) forbid() {
+	o.answer.Store(http.StatusForbidden)
+	o.cut()
+}
+
+func awaitMetric(t *testing.T, server *harness.Server, line string) {
+	t.Helper()
+	testpeer.Eventually(t, "/metrics has "+line, func() bool {
+		_, text := harness.Get(t, server.URL()+"/metrics")
+		return strings.Contains(text, "\n"+line+"\n")
+	})
+}
+
+func TestNothingIsPushedPastObjectsThatAreNotYetRead(t *testing.T) {
+	for _, kind := range []objects.Kind{objects.ImageGate, objects.PullRequestTemplate} {
+		t.Run(string(kind), func(t *testing.T) {
+			s := newShop(t)
+			outage, cluster := newOutage(t, kind)
+			cluster.Create(t, s.objects)
+			outage.answer.Store(http.StatusNotFound)
+			server := harness.NewUser(t).Serve(t, cluster)
+			s.await(t, "1.1.0")
+			held := func(tag, why, deployed string) {
+				t.Helper()
+				s.registry.Seed(t, "team/web", tag)
+				server.Hook(t, s.registry.Host, "team/web", tag)
+				cluster.AwaitReady(t, objects.ImagePolicy, "web", "resolved to "+tag)
+				harness.Contains(t, harness.NewUser(t).Expect(t, 1, "reconcile", "--server", server.URL(), "imageupdateautomation", "apps/fleet").Stdout, why)
+				s.expect(t, "main", deployed)
+			}
+
+			outage.stalled.Store(true)
+			outage.answer.Store(0)
+			held("1.2.0", "are not yet read", "1.1.0")
+			outage.stalled.Store(false)
+			s.await(t, "1.2.0")
+
+			outage.forbid()
+			server.AwaitLog(t, "cannot follow a kind")
+			held("1.3.0", "cannot be followed", "1.2.0")
+			awaitMetric(t, server, "tagtide_objects_incomplete 1")
+			outage.answer.Store(0)
+			s.await(t, "1.3.0")
+			awaitMetric(t, server, "tagtide_objects_incomplete 0")
+		})
+	}
+}
+
+func TestASecretIsNotTrustedWhileItsWatchIsBroken(t *testing.T) {
+	outage, cluster := newOutage(t, objects.Secret)
 	s := newShop(t)
-	cluster.Create(t, s.objects)
-	answer.Store(http.StatusNotFound)
+	cluster.Apply(t, "login", harness.Secret("login", ".dockerconfigjson", `{"auths":{}}`))
+	cluster.Create(t, harness.Object(objects.ImageRepository, "web", "image: %q, interval: 1h, secretRef: {name: login}", s.registry.Host+"/team/web"))
 	server := harness.NewUser(t).Serve(t, cluster)
-	s.await(t, "1.1.0")
+	cluster.AwaitReady(t, objects.ImageRepository, "web", "found 2 tags")
 
-	stalled.Store(true)
-	answer.Store(0)
-	s.registry.Seed(t, "team/web", "1.2.0")
-	server.Hook(t, s.registry.Host, "team/web", "1.2.0")
-	cluster.AwaitCondition(t, objects.ImageUpdateAutomation, "fleet", meta.ReadyCondition, false, "its gates are not yet read")
-	s.expect(t, "main", "1.1.0")
-	stalled.Store(false)
-	s.await(t, "1.2.0")
+	outage.forbid()
+	server.AwaitLog(t, "cannot follow a kind")
+	cluster.Apply(t, "login", "")
+	if scanned := request(t, cluster.Cluster, objects.ImageRepository, "web", "now"); status.IsReady(scanned) {
+		t.Error("a deleted Secret was used")
+	}
+}
 
-	answer.Store(http.StatusForbidden)
-	endWatches()
-	cluster.AwaitCondition(t, objects.ImageUpdateAutomation, "fleet", meta.ReadyCondition, false, "ImageGates cannot be followed")
-	s.registry.Seed(t, "team/web", "1.3.0")
-	server.Hook(t, s.registry.Host, "team/web", "1.3.0")
-	cluster.AwaitReady(t, objects.ImagePolicy, "web", "resolved to 1.3.0")
-	s.expect(t, "main", "1.2.0")
-	answer.Store(0)
-	s.await(t, "1.3.0")
+func TestAColdStartWritesNothingTwice(t *testing.T) {
+	const images = 100
+	var mu sync.Mutex
+	var repeated []string
+	last := map[string]string{}
+	cluster := newTap(t, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method == http.MethodPatch {
+			patch, _ := io.ReadAll(r.Body) // the API server refuses a part of one
+			r.Body = io.NopCloser(bytes.NewReader(patch))
+			_, change, _ := strings.Cut(string(patch), "},") // the first step names the version
+			mu.Lock()
+			if last[r.URL.Path] == change {
+				repeated = append(repeated, r.URL.Path)
+			}
+			last[r.URL.Path] = change
+			mu.Unlock()
+		}
+		next.ServeHTTP(w, r)
+	})
+	s := newShop(t)
+	for i := range images {
+		s.objects += strings.ReplaceAll(harness.Image(s.registry.Host, "web", "1.x"), "name: web", fmt.Sprint("name: web", i))
+	}
+	cluster.Create(t, s.objects)
+	server := harness.NewUser(t).Serve(t, cluster)
+	for i := range images {
+		for _, kind := range []objects.Kind{objects.ImageRepository, objects.ImagePolicy} {
+			cluster.Await(t, kind, fmt.Sprint("web", i), "is Ready and has the finalizer", func(obj objects.Object) bool { return status.IsReady(obj) && hasFinalizer(obj) })
+		}
+	}
+	// A status that is put back comes after any that was wrongly thought overwritten before.
+	cluster.Await(t, objects.GitRepository, "fleet", "has the finalizer", hasFinalizer)
+	source := request(t, cluster.Cluster, objects.GitRepository, "fleet", "nothing has changed")
+	cluster.Patch(t, objects.GitRepository, "fleet", `{"status":{"conditions":null}}`, "status")
+	cluster.AwaitReady(t, objects.GitRepository, "fleet", "main@")
+	server.Stop(t)
+
+	mu.Lock()
+	defer mu.Unlock()
+	if repeated = slices.DeleteFunc(repeated, func(path string) bool { return strings.Contains(path, "/gitrepositories/") }); len(repeated) > 0 {
+		t.Errorf("%d writes were made twice, such as to %s", len(repeated), repeated[0])
+	}
+	if events := eventsOf(t, cluster.Cluster, source); strings.Contains(events, "UpToDate") {
+		t.Errorf("a run that changed nothing has an Event:\n%s", events)
+	}
 }
 
 func TestALateStatusNeverLandsOnARecreatedObject(t *testing.T) {

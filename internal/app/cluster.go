@@ -27,6 +27,7 @@ func NewInCluster(ctx context.Context, config Config, o ClusterOptions) (*App, e
 	if a.cluster, err = kube.Open(o.Door); err != nil {
 		return nil, err
 	}
+	a.config.Incomplete = a.cluster.Incomplete
 	if o.WorkloadIdentity {
 		if a.config.Credentials.WorkloadIdentity, err = a.cluster.Client(); err != nil {
 			return nil, err

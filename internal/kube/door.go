@@ -87,8 +87,8 @@ type Door struct {
 	mu    sync.Mutex
 	apply func(engine.Change)
 	kinds map[objects.Kind]*kindState
-	// troubled holds the kinds that cannot be followed now.
-	troubled map[objects.Kind]bool
+	// troubled says why each kind that cannot be followed now cannot.
+	troubled map[objects.Kind]error
 	block    *reason.Reason
 	elected  *tenure
 }
@@ -123,8 +123,8 @@ func Open(o Options) (*Door, error) {
 	o.FluxNamespace = cmp.Or(o.FluxNamespace, o.Namespace)
 
 	d := &Door{
-		opts: o, selector: selector, kinds: map[objects.Kind]*kindState{}, troubled: map[objects.Kind]bool{},
-		lookups: lookups{answers: map[objects.Key]*answer{}}, finalizers: newFinalizers(), requests: newRequests(), events: newEvents(),
+		opts: o, selector: selector, kinds: map[objects.Kind]*kindState{}, troubled: map[objects.Kind]error{},
+		lookups: newLookups(), finalizers: newFinalizers(), requests: newRequests(), events: newEvents(),
 	}
 	if !o.AllNamespaces {
 		d.scope = o.Namespace

@@ -23,6 +23,12 @@ import (
 type lookups struct {
 	mu      sync.Mutex
 	answers map[objects.Key]*answer
+	// unwatched holds the kinds whose answers are not reused, as a change would go unseen.
+	unwatched map[objects.Kind]bool
+}
+
+func newLookups() lookups {
+	return lookups{answers: map[objects.Key]*answer{}, unwatched: map[objects.Kind]bool{}}
 }
 
 // An answer is complete once done is closed.
@@ -54,7 +60,7 @@ func (d *Door) NamespaceLabels(ctx context.Context, name string) (map[string]str
 func lookUp[T metav1.Object](ctx context.Context, l *lookups, key objects.Key, get func(context.Context, string, metav1.GetOptions) (T, error)) (found T, err error) {
 	l.mu.Lock()
 	a := l.answers[key]
-	if a == nil {
+	if a == nil || l.unwatched[key.Kind] {
 		a = &answer{done: make(chan struct{})}
 		l.answers[key] = a
 		// Others may come to wait for it, so it outlives this caller.
@@ -97,6 +103,12 @@ func (l *lookups) drop(keys ...objects.Key) {
 	}
 }
 
+func (l *lookups) setUnwatched(kind objects.Kind, unwatched bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unwatched[kind] = unwatched
+}
+
 func (l *lookups) keys(kind objects.Kind) []objects.Key {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -130,8 +142,9 @@ func (d *Door) followNamed(ctx context.Context, kind objects.Kind, version strin
 			d.touch(objects.Key{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName()})
 		})
 		for err := errListAgain; err != nil && sleep.For(ctx, retryPause); {
-			version, err = d.presentVersion(ctx, kind)
-			d.trouble(ctx, kind, err)
+			if version, err = d.presentVersion(ctx, kind); err != nil {
+				d.trouble(ctx, kind, err)
+			}
 		}
 		d.touch(d.lookups.keys(kind)...) // any of them may have changed unseen
 	}

@@ -18,7 +18,6 @@ import (
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/sleep"
-	"github.com/tagtide/tagtide/reason"
 )
 
 const (
@@ -26,7 +25,7 @@ const (
 	pageSize = 500
 	// retryPause is the least time between two tries of a list or a watch.
 	retryPause = time.Second
-	// crdPause is the time between two looks for a missing CRD. Gates get retryPause.
+	// crdPause is the time between two looks for a missing CRD. Guards get retryPause.
 	crdPause = 10 * time.Second
 )
 
@@ -134,20 +133,21 @@ func (d *Door) list(ctx context.Context, kind objects.Kind) (l listing, err erro
 
 // follow keeps a kind up to date, from a listing that the engine has.
 func (d *Door) follow(ctx context.Context, l listing) {
-	kind, state := l.kind, d.kinds[l.kind]
+	kind, state, pause := l.kind, d.kinds[l.kind], crdPause
+	if slices.Contains(guards, kind) {
+		pause = retryPause
+	}
 	for ctx.Err() == nil {
-		if !l.resource.Empty() {
-			d.watchKind(ctx, l, state.relist)
-		} else if kind == objects.ImageGate {
-			sleep.For(ctx, retryPause)
+		if l.resource.Empty() {
+			d.trouble(ctx, kind, nil)
+			sleep.For(ctx, pause)
 		} else {
-			sleep.For(ctx, crdPause)
+			d.watchKind(ctx, l, state.relist)
 		}
 		for ctx.Err() == nil {
 			var err error
 			if l, err = d.list(ctx, kind); err == nil {
 				d.replace(l)
-				d.trouble(ctx, kind, nil)
 				l.items = nil
 				break
 			}
@@ -175,17 +175,22 @@ func (d *Door) watchKind(ctx context.Context, l listing, relist <-chan struct{})
 
 type openWatch func(context.Context, metav1.ListOptions) (watch.Interface, error)
 
-// stream hands over each change since a version, across broken connections. It
-// returns when the server no longer has that history, or stop is ready.
+// stream hands over each change since a version, across closed connections. It
+// returns when the server no longer has that history, or stop is ready. It also
+// returns once a failure is over, since only a list tells when all that was
+// missed has been read.
 func (d *Door) stream(ctx context.Context, kind objects.Kind, version string, stop <-chan struct{}, open openWatch, handle func(watch.EventType, metav1.Object)) {
-	for ctx.Err() == nil {
+	for failed := false; ctx.Err() == nil; {
 		next := time.Now().Add(retryPause)
 		w, err := open(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true})
-		if err == nil {
+		if err == nil && failed {
+			w.Stop()
+			return
+		} else if err == nil {
 			d.trouble(ctx, kind, nil)
 			err = consume(w, &version, stop, handle)
 		}
-		if ctx.Err() == nil && err != nil && !isLost(err) {
+		if failed = err != nil && !isLost(err); failed {
 			d.trouble(ctx, kind, err)
 		}
 		if sleep.For(ctx, time.Until(next)); isLost(err) {
@@ -218,50 +223,6 @@ func consume(w watch.Interface, version *string, stop <-chan struct{}, handle fu
 			}
 		}
 	}
-}
-
-// trouble notes that a kind cannot be followed, or with nil that it can again.
-// While that kind is the gates, nothing is committed.
-func (d *Door) trouble(ctx context.Context, kind objects.Kind, err error) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if ctx.Err() != nil || d.troubled[kind] == (err != nil) {
-		return
-	}
-	if d.troubled[kind] = err != nil; err != nil {
-		d.opts.Log.Warn("cannot follow a kind; still trying", "kind", kind, "error", err)
-	}
-	if kind == objects.ImageGate {
-		if d.block = nil; err != nil {
-			d.block = new(reason.New(reason.GatesUnknown, "the cluster's ImageGates cannot be followed: %v", err))
-		}
-		d.publish(engine.Change{})
-	}
-}
-
-// publish hands a change to the engine. The caller holds the lock.
-func (d *Door) publish(c engine.Change) {
-	c.Block = d.block
-	d.apply(c)
-}
-
-// CheckPush is the last word before a push. It refuses one from a process whose
-// Leases have run out, and one that may have passed gates whose CRD is new.
-func (d *Door) CheckPush(ctx context.Context) error {
-	d.mu.Lock()
-	gatesOff, leads := d.kinds[objects.ImageGate].resource.Empty(), d.leads(objects.ImageUpdateAutomation)
-	d.mu.Unlock()
-	if !leads {
-		return errNotLeading
-	}
-	if !gatesOff {
-		return nil
-	}
-	resource, err := d.served(ctx, objects.ImageGate)
-	if err == nil && !resource.Empty() {
-		return reason.New(reason.GatesUnknown, "the ImageGate CRD has just been installed, and its gates are not yet read").Err(nil)
-	}
-	return err
 }
 
 // announce logs that a kind is off, or on again, or read at another version.

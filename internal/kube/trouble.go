@@ -1,0 +1,79 @@
+package kube
+
+import (
+	"context"
+	"slices"
+
+	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/reason"
+)
+
+var (
+	// guards are the kinds whose new objects forbid a push that was allowed before.
+	guards = []objects.Kind{objects.ImageGate, objects.PullRequestTemplate}
+	// commitInputs are the kinds in which an unseen change, such as a suspension,
+	// may make a commit wrong.
+	commitInputs = slices.Concat(guards, []objects.Kind{
+		objects.ImageUpdateAutomation, objects.GitRepository, objects.ImagePolicy, objects.ImageRepository, objects.ChartPolicy, objects.HelmRepository,
+	})
+)
+
+// trouble notes that a kind cannot be followed, or with nil that it can again.
+// Meanwhile nothing is committed if commits depend on the kind, and each look-up
+// of it asks the API server.
+func (d *Door) trouble(ctx context.Context, kind objects.Kind, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if ctx.Err() != nil || (d.troubled[kind] == nil) == (err == nil) {
+		return
+	}
+	if err != nil {
+		d.troubled[kind] = err
+		d.opts.Log.Warn("cannot follow a kind; still trying", "kind", kind, "error", err)
+	} else {
+		delete(d.troubled, kind)
+		d.opts.Log.Info("following a kind again", "kind", kind)
+	}
+	d.lookups.setUnwatched(kind, err != nil)
+
+	d.block = nil
+	if i := slices.IndexFunc(commitInputs, func(k objects.Kind) bool { return d.troubled[k] != nil }); i >= 0 {
+		d.block = new(reason.New(reason.GatesUnknown, "the cluster's %s objects cannot be followed: %v", commitInputs[i], d.troubled[commitInputs[i]]).
+			WithFix("check the API server, and that tagtide may list and watch them"))
+	}
+	d.publish(engine.Change{})
+}
+
+// Incomplete reports whether some kind cannot be followed now.
+func (d *Door) Incomplete() bool {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return len(d.troubled) > 0
+}
+
+// publish hands a change to the engine. The caller holds the lock.
+func (d *Door) publish(c engine.Change) {
+	c.Block = d.block
+	d.apply(c)
+}
+
+// CheckPush is the last word before a push. It refuses one from a process whose
+// Leases have run out, and one that may have passed guards whose CRD is new.
+func (d *Door) CheckPush(ctx context.Context) error {
+	d.mu.Lock()
+	leads := d.leads(objects.ImageUpdateAutomation)
+	off := slices.DeleteFunc(slices.Clone(guards), func(kind objects.Kind) bool { return !d.kinds[kind].resource.Empty() })
+	d.mu.Unlock()
+	if !leads {
+		return errNotLeading
+	}
+	for _, kind := range off {
+		if resource, err := d.served(ctx, kind); err != nil {
+			return err
+		} else if !resource.Empty() {
+			return reason.New(reason.GatesUnknown, "the %s CRD has just been installed, and its objects are not yet read", kind).Err(nil)
+		}
+	}
+	return nil
+}
