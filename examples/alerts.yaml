@@ -15,12 +15,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.kind }} {{ $labels.name }} is not ready. The dashboard says why."
-      - alert: TagtideFilesDoNotLoad
+      - alert: TagtideObjectsIncomplete
         expr: tagtide_objects_incomplete == 1
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: Some files of objects do not load. Run tagtide check on them.
+          summary: A file of objects does not load, or a kind in the cluster cannot be watched. The log names it.
       - alert: TagtideScansFailing
         expr: sum by (host) (rate(tagtide_scans_total{result="error"}[15m])) / sum by (host) (rate(tagtide_scans_total[15m])) > 0.5
         for: 15m
@@ -28,13 +28,13 @@ groups:
         annotations:
           summary: "Most scans of {{ $labels.host }} fail, so its new tags do not ship."
       - alert: TagtideRateLimited
-        expr: sum by (host) (rate(tagtide_requests_total{code="429"}[15m])) > 0
+        expr: sum by (host) (rate(tagtide_upstream_requests_total{code="429"}[15m])) > 0
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.host }} keeps answering 429. Log in to it, or use webhooks and longer intervals."
       - alert: TagtideQuotaLow
-        expr: tagtide_rate_limit_remaining < 10
+        expr: tagtide_upstream_quota_remaining < 10
         for: 15m
         labels: {severity: info}
         annotations:
@@ -59,11 +59,11 @@ groups:
         annotations:
           summary: "The repository of {{ $labels.name }} has markers that will never be updated."
       - alert: TagtideWebhooksRefused
-        expr: sum by (outcome) (rate(tagtide_webhooks_total{outcome=~"unauthorized|invalid"}[15m])) > 0
+        expr: sum by (result) (rate(tagtide_webhooks_total{result=~"unauthorized|invalid"}[15m])) > 0
         for: 30m
         labels: {severity: info}
         annotations:
-          summary: "Webhooks are refused as {{ $labels.outcome }}. Check the senders' token and payload."
+          summary: "Webhooks are refused as {{ $labels.result }}. Check the senders' token and payload."
       - alert: TagtideStoreFailing
         expr: rate(tagtide_store_failures_total[5m]) > 0
         for: 10m

@@ -2,6 +2,7 @@ package test
 
 import (
 	"net/http"
+	"net/http/httptest"
 	"regexp"
 	"strings"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
@@ -44,7 +46,7 @@ func TestMetricsAndLogs(t *testing.T) {
 		`tagtide_leader{controller="images"} 1`,
 		`tagtide_leader{controller="sources"} 1`,
 		`tagtide_scans_total{host="` + s.registry.Host + `",result="changed"} 2`,
-		`tagtide_rate_limit_remaining{host="` + limited.Host + `"} 76`,
+		`tagtide_upstream_quota_remaining{host="` + limited.Host + `"} 76`,
 		`tagtide_tag_to_commit_seconds_count 1`,
 		`tagtide_commits_total{name="fleet",namespace="apps"} 1`,
 		`tagtide_held_tags{kind="ImagePolicy",name="web",namespace="apps",reason="PlatformMissing"} 1`,
@@ -99,49 +101,68 @@ func TestMetricsAndLogs(t *testing.T) {
 }
 
 func TestSIGTERMDuringAPush(t *testing.T) {
-	for name, answers := range map[string]bool{"a slow push finishes": true, "a push that hangs is abandoned": false} {
+	for name, push := range map[string]struct{ lands, answered bool }{
+		"a slow push finishes":               {lands: true, answered: true},
+		"a push that hangs is abandoned":     {},
+		"an unanswered push is not repeated": {lands: true},
+	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			s, door, user := newShop(t), harness.NewFiles(t), harness.NewUser(t)
-			door.Apply(t, "shop", s.objects)
-			arrived, release := make(chan struct{}), make(chan struct{})
-			arrive, letGo := sync.OnceFunc(func() { close(arrived) }), sync.OnceFunc(func() { close(release) })
-			defer letGo()
-			s.git.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
-				if r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/git-receive-pack") {
-					arrive()
-					if <-release; !answers {
-						return
-					}
-				}
-				next.ServeHTTP(w, r)
-			})
-			server := user.Serve(t, door)
-			<-arrived
-			if err := server.Cmd.Process.Signal(syscall.SIGTERM); err != nil {
-				t.Fatal(err)
-			}
-			want := "1.0.0"
-			if answers {
-				testpeer.Eventually(t, "the server is stopping", func() bool { return !testpeer.Listening(server.Addr)() })
-				letGo()
-				want = "1.1.0"
-			}
-			<-server.Done()
-			if !server.Cmd.ProcessState.Success() {
-				t.Fatalf("serve ended with %v", server.Cmd.ProcessState)
-			}
-			if told := strings.Contains(server.Output(), "pushed commit"); told != answers {
-				t.Errorf("the log tells of a push: %t, want %t", told, answers)
-			}
-			s.expect(t, "main", want)
-
-			s.git.Intercept(nil)
-			user.Expect(t, 0, "run", "-f", door.Dir)
-			s.expect(t, "main", "1.1.0")
-			if commits := s.repo.Count(t, "main"); commits != 2 {
-				t.Errorf("main has %d commits, want a person's and one bump", commits)
-			}
+			onEachDoor(t, func(t *testing.T, door harness.Door) { stopInAPush(t, door, push.lands, push.answered) })
 		})
+	}
+}
+
+func stopInAPush(t *testing.T, door harness.Door, lands, answered bool) {
+	s, user := newShop(t), harness.NewUser(t)
+	door.Apply(t, "shop", s.objects)
+	arrived, release := make(chan struct{}), make(chan struct{})
+	arrive, letGo := sync.OnceFunc(func() { close(arrived) }), sync.OnceFunc(func() { close(release) })
+	defer letGo()
+	s.git.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.Method != http.MethodPost || !strings.HasSuffix(r.URL.Path, "/git-receive-pack") {
+			next.ServeHTTP(w, r)
+			return
+		}
+		if lands && !answered {
+			next.ServeHTTP(httptest.NewRecorder(), r)
+		}
+		arrive()
+		if <-release; answered {
+			next.ServeHTTP(w, r)
+		}
+	})
+	server := user.Serve(t, door)
+	<-arrived
+	if err := server.Cmd.Process.Signal(syscall.SIGTERM); err != nil {
+		t.Fatal(err)
+	}
+	if answered {
+		testpeer.Eventually(t, "the server is stopping", func() bool { return !testpeer.Listening(server.Addr)() })
+		letGo()
+	}
+	<-server.Done()
+	if !server.Cmd.ProcessState.Success() {
+		t.Fatalf("serve ended with %v", server.Cmd.ProcessState)
+	}
+	if told := strings.Contains(server.Output(), "pushed commit"); told != answered {
+		t.Errorf("the log tells of a push: %t, want %t", told, answered)
+	}
+	s.expect(t, "main", map[bool]string{false: "1.0.0", true: "1.1.0"}[lands])
+	if cluster, ok := door.(*harness.Cluster); ok {
+		if holder := cluster.Kubectl(t, "get", "lease/tagtide-leader-election", "-n", harness.FluxNamespace, "-o", "jsonpath={.spec.holderIdentity}"); holder != "" {
+			t.Errorf("%s still holds the Lease", holder)
+		}
+	}
+
+	s.git.Intercept(nil)
+	server.Start(t, user, door)
+	user.Expect(t, 0, "reconcile", "--server", server.URL(), "imageupdateautomation", "apps/fleet")
+	s.await(t, "1.1.0")
+	if commits := s.repo.Count(t, "main"); commits != 2 {
+		t.Errorf("main has %d commits, want a person's and one bump", commits)
+	}
+	if got := server.Object(t, objects.ImageUpdateAutomation, "fleet").(*autov1.ImageUpdateAutomation).Status.LastPushCommit; answered && got != s.repo.Head(t, "main") {
+		t.Errorf("the status has the push %q, not the one that finished", got)
 	}
 }

@@ -70,15 +70,15 @@ func New(o Options) *Metrics {
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return add.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
 	}
-	m.requests = counter("tagtide_requests_total", "HTTP requests sent, retries included. Code 0 is no answer.", "host", "code")
-	m.queued = counter("tagtide_request_queue_seconds_total", "Time that requests waited for their host's queue or Retry-After.", "host")
+	m.requests = counter("tagtide_upstream_requests_total", "HTTP requests sent, retries included. Code 0 is no answer.", "host", "code")
+	m.queued = counter("tagtide_upstream_queue_seconds_total", "Time that requests waited for their host's queue or Retry-After.", "host")
 	m.scans = counter("tagtide_scans_total", "Listings of tags or of a Helm index.", "host", "result")
 	m.runs = counter("tagtide_reconciles_total", "Runs of objects.", "kind", "result")
 	m.commits = counter("tagtide_commits_total", "Commits pushed.", "namespace", "name")
 	m.values = counter("tagtide_updated_values_total", "Marked values changed by pushed commits.", "namespace", "name")
-	m.webhooks = counter("tagtide_webhooks_total", "Webhooks received.", "sender", "outcome")
+	m.webhooks = counter("tagtide_webhooks_total", "Webhooks received.", "sender", "result")
 	m.quota = add.NewGaugeVec(prometheus.GaugeOpts{
-		Name: "tagtide_rate_limit_remaining", Help: "Requests left in a host's quota, as it last said.",
+		Name: "tagtide_upstream_quota_remaining", Help: "Requests left in a host's quota, as it last said.",
 	}, []string{"host"})
 	m.scanTime = add.NewHistogramVec(prometheus.HistogramOpts{
 		Name: "tagtide_scan_duration_seconds", Help: "Time that a listing took.",
@@ -120,9 +120,9 @@ func (m *Metrics) Scan(s images.Scan) {
 }
 
 // Webhook counts one request to a webhook route.
-func (m *Metrics) Webhook(sender, outcome string) {
+func (m *Metrics) Webhook(sender, result string) {
 	if m != nil {
-		m.webhooks.WithLabelValues(sender, outcome).Inc()
+		m.webhooks.WithLabelValues(sender, result).Inc()
 	}
 }
 

@@ -33,7 +33,8 @@ func keyOf(name string) objects.Key {
 	return objects.Key{Kind: objects.ImagePolicy, Namespace: "apps", Name: name}
 }
 
-func (p *policies) Runs(objects.Kind) bool  { return !p.follower }
+func (p *policies) Runs(kind objects.Kind) bool { return !p.follower && kind == objects.ImagePolicy }
+
 func (*policies) Reports() []updates.Report { return nil }
 func (*policies) Incomplete() bool          { return false }
 
@@ -91,6 +92,15 @@ func TestAnObjectsHistogramEqualsTheClientLibrarys(t *testing.T) {
 	source.follower = false
 	if m.Forget(keyOf(name)); scrape(t, m)[durationName] != nil {
 		t.Error("a new object has the runs of the deleted one of its name")
+	}
+}
+
+func TestAPartOfAControllerDoesNotLead(t *testing.T) {
+	m := measure(&policies{})
+	leads := func() bool { return scrape(t, m)["tagtide_leader"].Metric[0].Gauge.GetValue() == 1 }
+	whole := leads()
+	if m.opts.Controllers["images"] = []objects.Kind{objects.ImagePolicy, objects.ImageUpdateAutomation}; !whole || leads() {
+		t.Errorf("leads with every kind: %t, and without the automations: %t", whole, leads())
 	}
 }
 

@@ -19,8 +19,8 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 
 var (
 	buildInfo    = describe("tagtide_build_info", "Always 1.", "version")
-	leader       = describe("tagtide_leader", "Whether this process runs a controller now.", "controller")
-	incomplete   = describe("tagtide_objects_incomplete", "Whether some files of objects did not load.")
+	leader       = describe("tagtide_leader", "Whether this process runs all of a controller's kinds now.", "controller")
+	incomplete   = describe("tagtide_objects_incomplete", "Whether a file of objects does not load, or a kind cannot be watched.")
 	objectCount  = describe("tagtide_objects", "Objects that this process runs.", "kind", "state")
 	heldTags     = describe("tagtide_held_tags", "Tags above a policy's choice that gates hold back.", "kind", "namespace", "name", "reason")
 	markerCount  = describe("tagtide_markers", "Markers that an automation's last run saw.", "namespace", "name", "state")
@@ -45,7 +45,7 @@ func (p present) Collect(out chan<- prometheus.Metric) {
 	gauge(buildInfo, 1, p.Version)
 	gauge(incomplete, oneIf(p.Source.Incomplete()))
 	for controller, kinds := range p.Controllers {
-		gauge(leader, oneIf(p.Source.Runs(kinds[0])), controller)
+		gauge(leader, oneIf(!slices.ContainsFunc(kinds, func(kind objects.Kind) bool { return !p.Source.Runs(kind) })), controller)
 	}
 	stats := p.Store()
 	counter(storeOps, stats.Reads, "read")
