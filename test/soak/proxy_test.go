@@ -32,7 +32,11 @@ const (
 	stale    fault = "stale tags"
 )
 
-var faults = []fault{drop, lose, delay, truncate, limit, fail, corrupt, stale}
+var (
+	// anyRequest holds the faults that fit every request.
+	anyRequest = []fault{drop, lose, delay, limit, fail}
+	faults     = append([]fault{truncate, corrupt, stale}, anyRequest...)
+)
 
 // A proxy stands between tagtide and one peer, and spoils some requests.
 type proxy struct {
@@ -40,10 +44,13 @@ type proxy struct {
 	// writes gets a value, if someone waits for one, as a write goes to the peer.
 	writes chan<- struct{}
 	peer   http.Handler
+	// keepAlive(false) closes the idle connections, and each later one after its request.
+	keepAlive func(bool)
 
 	mu       sync.Mutex
 	random   *rand.Rand
 	on       bool
+	owed     bool // a fault, so that even a peer with few requests gets one in each round
 	spell    fault
 	until    time.Time
 	oldTags  map[string][]byte
@@ -67,14 +74,23 @@ func startProxy(t *testing.T, target string, random *rand.Rand, writes chan<- st
 	server.Config.ErrorLog = quiet
 	server.Start()
 	t.Cleanup(server.Close)
-	p.URL, p.Host = server.URL, server.Listener.Addr().String()
+	p.URL, p.Host, p.keepAlive = server.URL, server.Listener.Addr().String(), server.Config.SetKeepAlivesEnabled
 	return p
+}
+
+// startRelay passes requests on unharmed, and leaves no idle connection at the target.
+func startRelay(t *testing.T, target string) string {
+	relay := httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: target})
+	relay.Transport, relay.ErrorLog = &http.Transport{DisableKeepAlives: true}, log.New(io.Discard, "", 0)
+	server := httptest.NewServer(relay)
+	t.Cleanup(server.Close)
+	return server.URL
 }
 
 func (p *proxy) setFaults(on bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.on = on
+	p.on, p.owed = on, on
 }
 
 func (p *proxy) counts() (requests int, injected map[fault]int) {
@@ -93,6 +109,9 @@ func (p *proxy) pick() (fault, time.Duration) {
 	switch {
 	case !p.on:
 		return none, 0
+	case p.owed:
+		p.owed = false
+		return anyRequest[p.random.IntN(len(anyRequest))], wait
 	case time.Now().Before(p.until):
 		return p.spell, wait
 	case p.random.IntN(20) > 0:

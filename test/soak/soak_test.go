@@ -7,6 +7,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"strconv"
 	"testing"
 	"time"
 
@@ -24,8 +25,11 @@ const (
 	// rounds is how often the faults pause, so that Git must become exactly right.
 	// tagtide is killed in the first half of them, and measured in the second.
 	rounds = 10
-	// longRun is the least in which a leak stands out from warm-up.
+	// longRun is the least in which a leak of memory stands out from warm-up.
 	longRun = 10 * time.Minute
+
+	// These bounds are so tight that tagtide collects and evicts all the time.
+	keepVersions, cacheBytes, gcGrace = 3, 500_000, 20 * time.Second
 )
 
 func TestMain(m *testing.M) {
@@ -48,6 +52,9 @@ func TestSoak(t *testing.T) {
 	r.start()
 	defer r.saveLog()
 	r.settle()
+	base := r.rest(5*time.Second, func(footprint) bool { return false })
+	first := r.stock()
+	t.Logf("before any fault: %+v", base)
 
 	n := rounds
 	if *duration < longRun {
@@ -60,9 +67,10 @@ func TestSoak(t *testing.T) {
 			r.storm(length, 5*time.Second, r.sample)
 		}
 		r.settle()
+		r.checkRest(base)
 	}
-	if *duration >= longRun && !t.Failed() {
-		r.awaitCollection()
+	if !t.Failed() {
+		r.awaitCollection(first)
 	}
 	r.finish()
 }
@@ -70,6 +78,7 @@ func TestSoak(t *testing.T) {
 type run struct {
 	*world
 	log     io.Writer
+	started time.Time // of the present process
 	gauges  []*gauge
 	slowest time.Duration // of the times to settle
 }
@@ -78,9 +87,10 @@ func (r *run) storeFlags() []string {
 	return []string{"--store", r.bucket.Location("soak"), "--instance", "soak"}
 }
 
-// start runs tagtide with bounds so tight that it collects and evicts all the time.
 func (r *run) start() {
-	r.server.Start(r.t, r.user, r.door, append(r.storeFlags(), "--keep-versions", "3", "--gc-grace", "20s", "--cache-bytes", "500000")...)
+	r.started = time.Now()
+	r.server.Start(r.t, r.user, r.door, append(r.storeFlags(),
+		"--keep-versions", strconv.Itoa(keepVersions), "--gc-grace", gcGrace.String(), "--cache-bytes", strconv.Itoa(cacheBytes))...)
 }
 
 func (r *run) saveLog() {
@@ -128,9 +138,9 @@ func (r *run) kill() {
 }
 
 func (r *run) sample() {
-	values := map[string]float64{}
+	values, scraped := map[string]float64{}, r.scrape()
 	for _, g := range r.gauges {
-		values[g.name] = g.read(r.world)
+		values[g.name] = r.valueOf(scraped, g.metric) / g.unit
 		g.samples = append(g.samples, values[g.name])
 	}
 	r.note("sample", values)
@@ -158,6 +168,9 @@ func (r *run) finish() {
 	for name, p := range r.allProxies() {
 		requests, injected := p.counts()
 		t.Logf("%s: %d requests, faults %v", name, requests, injected)
+		if len(injected) == 0 {
+			t.Errorf("%s met no fault", name)
+		}
 		for _, n := range injected {
 			total += n
 		}

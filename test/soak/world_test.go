@@ -65,7 +65,7 @@ func newWorld(t *testing.T, seed uint64) *world {
 	}
 	w.history = w.keep("history.jsonl")
 	w.trusted, w.forger = w.newKey(), w.newKey()
-	w.registry = testpeer.StartRegistry(t, testpeer.RegistryOptions{NotifyURL: w.server.HookURL(), NotifyToken: harness.HookToken})
+	w.registry = testpeer.StartRegistry(t, testpeer.RegistryOptions{NotifyURL: startRelay(t, w.server.HookAddr) + "/hook/registry", NotifyToken: harness.HookToken})
 	git := testpeer.StartGitHTTP(t, localgit.Options{})
 	w.repo = git.Repo(t, "fleet")
 	w.proxies.registry = startProxy(t, w.registry.URL, rand.New(rand.NewPCG(seed, 1)), w.writes)

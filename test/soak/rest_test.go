@@ -1,0 +1,129 @@
+package soak
+
+import (
+	"fmt"
+	"io/fs"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/minio/minio-go/v7"
+
+	"github.com/tagtide/tagtide/internal/testpeer"
+)
+
+const (
+	// A scrape counts its own goroutines, of which there are more or fewer.
+	spareGoroutines = 3
+	// maxPacks is where a Git cache is dropped. It looks before a run, which may add a few.
+	maxPacks = 256 + 16
+)
+
+// A footprint is what tagtide holds on to.
+type footprint struct {
+	Goroutines, Files int
+	// CachedBytes is the size of the blob cache, and Packs that of the largest Git cache.
+	CachedBytes, Packs int
+	// Strays are the other files that the present process has left on disk.
+	Strays []string
+}
+
+func (f footprint) within(base footprint) bool {
+	return f.Goroutines <= base.Goroutines+spareGoroutines && f.Files <= base.Files &&
+		f.CachedBytes <= cacheBytes && f.Packs <= maxPacks && len(f.Strays) == 0
+}
+
+// rest measures tagtide, with no idle connections, until done or for a time. Polls
+// and renewals go on, so it returns the least that it has seen of each thing.
+func (r *run) rest(limit time.Duration, done func(footprint) bool) footprint {
+	for _, p := range r.allProxies() {
+		p.keepAlive(false)
+		defer p.keepAlive(true)
+	}
+	least := r.footprint()
+	for end := time.Now().Add(limit); !done(least) && time.Now().Before(end); time.Sleep(50 * time.Millisecond) {
+		now := r.footprint()
+		least.Goroutines, least.Files = min(least.Goroutines, now.Goroutines), min(least.Files, now.Files)
+		least.CachedBytes, least.Packs = min(least.CachedBytes, now.CachedBytes), min(least.Packs, now.Packs)
+		if len(now.Strays) < len(least.Strays) {
+			least.Strays = now.Strays
+		}
+	}
+	r.note("at rest", least)
+	return least
+}
+
+// checkRest demands that tagtide is back to what it held before the first fault.
+func (r *run) checkRest(base footprint) {
+	now := r.rest(30*time.Second, func(f footprint) bool { return f.within(base) })
+	if r.t.Logf("at rest: %+v", now); now.within(base) {
+		return
+	}
+	r.t.Errorf("a leak: tagtide began with %+v; its log ends with its goroutines", base)
+	r.must(r.server.Cmd.Process.Signal(syscall.SIGQUIT))
+	<-r.server.Done()
+	r.t.FailNow()
+}
+
+var blobName = regexp.MustCompile(`^[0-9a-f]{64}$`)
+
+func (r *run) footprint() (f footprint) {
+	// Without the lease it has fewer goroutines, which would hide others.
+	testpeer.Eventually(r.t, "tagtide has the lease", func() bool {
+		http.DefaultClient.CloseIdleConnections()
+		text := r.scrape()
+		f.Goroutines, f.Files = int(r.valueOf(text, "go_goroutines")), int(r.valueOf(text, "process_open_fds"))
+		return r.valueOf(text, `tagtide_leader{controller="sources"}`) == 1
+	})
+	packs := map[string]int{}
+	r.must(filepath.WalkDir(r.user.Home, func(path string, _ fs.DirEntry, _ error) error {
+		// A file may go while it is being counted.
+		switch info, err := os.Lstat(path); {
+		case err != nil, info.IsDir(), info.Name() == "lock", info.Name() == "state.json", strings.HasSuffix(path, ".idx"):
+		case strings.HasSuffix(path, ".pack"):
+			packs[filepath.Dir(path)]++
+			f.Packs = max(f.Packs, packs[filepath.Dir(path)])
+		case blobName.MatchString(info.Name()):
+			f.CachedBytes += int(info.Size())
+		case info.ModTime().After(r.started):
+			f.Strays = append(f.Strays, info.Name())
+		}
+		return nil
+	}))
+	return f
+}
+
+// A stock is what the bucket holds.
+type stock struct{ Blobs, Others, KiB int }
+
+func (w *world) stock() (s stock) {
+	var size int64
+	for object := range w.bucket.Client.ListObjectsIter(w.t.Context(), w.bucket.Bucket, minio.ListObjectsOptions{Recursive: true}) {
+		w.must(object.Err)
+		if size += object.Size; strings.Contains(object.Key, "/blobs/") {
+			s.Blobs++
+		} else {
+			s.Others++
+		}
+	}
+	s.KiB = int(size >> 10)
+	return s
+}
+
+// awaitCollection waits until the bucket holds no more than the kept versions,
+// given what it held for one. Garbage piles up while faults spoil the sweeps.
+func (w *world) awaitCollection(first stock) {
+	// Some records are first written with a bump or a sweep, and some grow with the tags.
+	const laterRecords, laterKiB = 4, 384
+	most := stock{keepVersions * first.Blobs, first.Others + laterRecords, keepVersions*first.KiB + laterKiB}
+	w.t.Logf("bucket: %+v at first, and %+v after the faults", first, w.stock())
+	defer func() { w.t.Logf("bucket: %+v in the end", w.stock()) }()
+	testpeer.Eventually(w.t, fmt.Sprintf("the bucket holds at most %+v", most), func() bool {
+		s := w.stock()
+		return s.Blobs <= most.Blobs && s.Others <= most.Others && s.KiB <= most.KiB
+	})
+}
