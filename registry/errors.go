@@ -14,13 +14,11 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// Errors that callers tell apart with [errors.Is].
+// Errors that callers tell apart with [errors.Is]. [reason.Of] tells the others.
 var (
 	// ErrNotFound is a definite "no such manifest, blob or file". A missing
 	// repository, a refused login and a proxy's error page are not.
 	ErrNotFound = errors.New("not found")
-	// ErrNoRepository says that the registry does not know the repository.
-	ErrNoRepository = errors.New("no such repository")
 	// ErrDenied says that a login is needed, or that the one given will not do.
 	ErrDenied = errors.New("access denied")
 	// ErrTooLarge says that a download is past its limit.
@@ -75,7 +73,7 @@ var errBare404 = errors.New("404 without an error code")
 
 func (r *Remote) noRepository() error {
 	return reason.New(reason.NoSuchRepository, "repository %s not found", r.repo).
-		WithFix("check the name; some registries also hide a repository from a login that may not read it").Err(ErrNoRepository)
+		WithFix("check the name; some registries also hide a repository from a login that may not read it").Err(nil)
 }
 
 func denied(subject string, status int, anonymous bool) error {

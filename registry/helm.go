@@ -89,7 +89,7 @@ func (h *HelmRepository) FetchIndex(ctx context.Context, known IndexStamp, maxBy
 	resp, err := h.get(ctx, address, header)
 	if errors.Is(err, ErrNotFound) {
 		err = reason.New(reason.NoSuchRepository, "there is no index.yaml at %s (404 Not Found)", h.URL()).
-			WithFix("check the URL: it names the folder that holds the index").Err(ErrNoRepository)
+			WithFix("check the URL: it names the folder that holds the index").Err(nil)
 	}
 	if err != nil {
 		return nil, known, err

@@ -40,7 +40,7 @@ func TestRepositoryMadeByHelm(t *testing.T) {
 		t.Errorf("stamp %+v, want %+v", stamp, want)
 	}
 	version := must(registry.ParseIndex(body)).Versions("web")[0]
-	archive := filepath.Join(dir, "charts", version.FileName())
+	archive := filepath.Join(dir, "charts", filepath.Base(version.URL))
 	if !bytes.Equal(must(repo.Chart(ctx, version, 0)), must(os.ReadFile(archive))) || version.Version != "1.2.3+build.4" {
 		t.Errorf("wrong chart for %+v", version)
 	}

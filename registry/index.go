@@ -7,20 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"net/url"
-	"path"
-	"slices"
 	"strings"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 	"helm.sh/helm/v3/pkg/chart"
-)
 
-// ErrInvalidIndex says that a file is not a Helm repository index.
-var ErrInvalidIndex = errors.New("not a valid Helm index")
+	"github.com/tagtide/tagtide/reason"
+)
 
 // Index holds what it takes to choose and download the charts of a repository.
 type Index struct {
@@ -36,18 +31,6 @@ type ChartVersion struct {
 	Digest  string
 	Created time.Time
 }
-
-// FileName returns the name of the chart's archive, as a provenance file lists it.
-func (v ChartVersion) FileName() string {
-	u, err := url.Parse(v.URL)
-	if err != nil {
-		return ""
-	}
-	return path.Base(u.Path)
-}
-
-// Charts returns the names of the charts, sorted.
-func (x *Index) Charts() []string { return slices.Sorted(maps.Keys(x.charts)) }
 
 // Versions returns a chart's valid entries in the index's order. The caller must
 // not change them.
@@ -133,7 +116,8 @@ func readIndex(r io.Reader, out *indexWriter) (*Index, error) {
 }
 
 func invalidIndex(cause error) error {
-	return fmt.Errorf("%w: %.300s; check that the URL is that of a Helm repository", ErrInvalidIndex, strings.Join(strings.Fields(cause.Error()), " "))
+	return reason.New(reason.BadAnswer, "not a valid Helm index: %.300s", strings.Join(strings.Fields(cause.Error()), " ")).
+		WithFix("check that the URL is that of a Helm repository").Err(nil)
 }
 
 func (b *indexBuilder) add(name string, raw json.RawMessage) error {

@@ -18,6 +18,7 @@ import (
 	"helm.sh/helm/v3/pkg/repo"
 	"sigs.k8s.io/yaml"
 
+	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
 )
 
@@ -95,8 +96,8 @@ func TestIndexReadsAsInHelm(t *testing.T) {
 				Name: "chart-11", Version: "1.1.0", URL: "https://charts.test/chart-11-1.1.0.tgz",
 				Digest: fmt.Sprintf("sha256:%064x", 1), Created: time.Date(2026, 1, 2, 3, 4, 5, 123e6, time.UTC),
 			}
-			if versions := index.Versions("chart-11"); len(index.Charts()) != 12 || len(versions) != 50 || versions[49] != last {
-				t.Errorf("charts %q, and %d versions of the last", index.Charts(), len(versions))
+			if versions := index.Versions("chart-11"); len(index.Versions("chart-0")) != 50 || len(versions) != 50 || versions[49] != last {
+				t.Errorf("%d versions of the first chart, and %d of the last", len(index.Versions("chart-0")), len(versions))
 			}
 		})
 	}
@@ -129,9 +130,8 @@ func TestNotAnIndex(t *testing.T) {
 		"", "<html>Sign in</html>", "entries: {}", "apiVersion: v1\nentries:\n  a: [", "apiVersion: v1\nentries: [a]",
 		`{"apiVersion":"v1","entries":{"a":[{"name":"a","version":"1.0.0"}`, `{"apiVersion":"v1","entries":[]}`,
 	} {
-		if _, err := registry.ParseIndex(strings.NewReader(text)); !errors.Is(err, registry.ErrInvalidIndex) {
-			t.Errorf("%q: got %v", text, err)
-		}
+		_, err := registry.ParseIndex(strings.NewReader(text))
+		wantError(t, err, reason.BadAnswer, "not a valid Helm index")
 	}
 	if _, err := registry.ParseIndex(strings.NewReader("entries: {a: [" + strings.Repeat("{},\n", 3<<20))); !errors.Is(err, registry.ErrTooLarge) {
 		t.Errorf("one endless piece: got %v", err)

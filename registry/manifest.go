@@ -51,9 +51,6 @@ type Platform struct {
 	Variant      string `json:"variant,omitempty"`
 }
 
-// String returns "os/architecture", with "/variant" if there is one.
-func (p Platform) String() string { return path.Join(p.OS, p.Architecture, p.Variant) }
-
 // Manifest is an image's or an artifact's manifest, or an index of several.
 type Manifest struct {
 	// Descriptor describes the manifest itself, with its own annotations.
@@ -68,8 +65,8 @@ type Manifest struct {
 	Subject *Descriptor
 }
 
-// ParseManifest reads a manifest or an index, and computes its SHA-256 digest.
-func ParseManifest(raw []byte) (Manifest, error) {
+// parseManifest reads a manifest or an index, and computes its SHA-256 digest.
+func parseManifest(raw []byte) (Manifest, error) {
 	var doc struct {
 		SchemaVersion           int
 		MediaType, ArtifactType string
@@ -129,7 +126,7 @@ func (r *Remote) Manifest(ctx context.Context, tagOrDigest string) (Manifest, er
 	if err != nil {
 		return Manifest{}, err
 	}
-	m, err := ParseManifest(raw)
+	m, err := parseManifest(raw)
 	if err != nil {
 		return Manifest{}, reason.New(reason.BadAnswer, "%s is %v", what, err).Err(err)
 	}
@@ -162,7 +159,7 @@ func (r *Remote) Platforms(ctx context.Context, digest string) ([]string, error)
 	var platforms []string
 	add := func(p Platform) {
 		if p.OS != "" && p.OS != "unknown" && p.Architecture != "" {
-			platforms = append(platforms, p.String())
+			platforms = append(platforms, path.Join(p.OS, p.Architecture, p.Variant))
 		}
 	}
 	digests := []string{digest}

@@ -31,7 +31,7 @@ func (r *Remote) PushBlob(ctx context.Context, d Descriptor, content io.Reader) 
 // is "". One with a subject is added to the fallback tag where the registry lacks
 // the referrers API.
 func (r *Remote) PushManifest(ctx context.Context, tag string, raw []byte) (Descriptor, error) {
-	m, err := ParseManifest(raw)
+	m, err := parseManifest(raw)
 	if err != nil {
 		return Descriptor{}, err
 	}

@@ -53,7 +53,7 @@ func (r *Remote) referrersByAPI(ctx context.Context, digest string) ([]Descripto
 	}
 	var found []Descriptor
 	err = r.eachPage(resp, "the list of referrers of "+r.repo.String()+"@"+digest, 4*maxManifestBytes, func(body []byte) (string, bool) {
-		page, err := ParseManifest(body)
+		page, err := parseManifest(body)
 		found = append(found, page.Manifests...)
 		return "", err == nil
 	})

@@ -141,9 +141,7 @@ func testRegistry(t *testing.T, peer *testpeer.Registry, client *registry.Client
 			t.Errorf("got %q, %v", tags, err)
 		}
 		_, err := client.Repository(repository(peer.Host, "shop/typo")).Tags(ctx)
-		if wantError(t, err, reason.NoSuchRepository, "shop/typo not found"); !errors.Is(err, registry.ErrNoRepository) {
-			t.Errorf("%v is not ErrNoRepository", err)
-		}
+		wantError(t, err, reason.NoSuchRepository, "shop/typo not found")
 	})
 	t.Run("digests and platforms", func(t *testing.T) {
 		for tag, want := range map[string][]string{"1.9": {image, "linux/amd64"}, "multi": {index, "linux/amd64", "linux/arm/v7"}} {

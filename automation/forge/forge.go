@@ -9,7 +9,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 	"net/http"
 	"net/url"
 	"slices"
@@ -63,10 +62,6 @@ type PullRequest struct {
 	HeadRef string
 	Merged  bool
 }
-
-// ErrNothingToMerge says that the head has no commit that the base lacks. Only
-// GitHub refuses such a pull request.
-var ErrNothingToMerge = errors.New("nothing to merge")
 
 // api is what differs between forges.
 type api interface {
@@ -123,67 +118,44 @@ func New(opts Options) (*Client, error) {
 	return c, nil
 }
 
-// Find returns the open pull request from head into base, if there is one.
-func (c *Client) Find(ctx context.Context, head, base string) (PullRequest, bool, error) {
-	for pr, err := range c.list(ctx, query{head: head, base: base}) {
-		if err != nil {
-			return PullRequest{}, false, c.fail("looking for the pull request from "+head, err)
-		}
-		return pr, true, nil
-	}
-	return PullRequest{}, false, nil
+// ListOpen returns every open pull request into base.
+func (c *Client) ListOpen(ctx context.Context, base string) ([]PullRequest, error) {
+	return c.list(ctx, query{base: base}, -1)
 }
 
-// Open returns every open pull request into base.
-func (c *Client) Open(ctx context.Context, base string) ([]PullRequest, error) {
-	return c.collect(ctx, query{base: base}, -1)
-}
-
-// Closed returns up to n closed or merged pull requests from head into base, the
-// last changed first. Gitea cannot search by branch: there it looks through the
-// repository's 1,000 last changed ones.
-func (c *Client) Closed(ctx context.Context, head, base string, n int) ([]PullRequest, error) {
-	return c.collect(ctx, query{head: head, base: base, closed: true}, max(n, 1))
-}
-
-func (c *Client) collect(ctx context.Context, q query, n int) ([]PullRequest, error) {
-	var all []PullRequest
-	for pr, err := range c.list(ctx, q) {
-		if err != nil {
-			return nil, c.fail("listing pull requests", err)
-		}
-		if all = append(all, pr); len(all) == n {
-			break
-		}
-	}
-	return all, nil
+// ListClosed returns up to n closed or merged pull requests from head into base,
+// the last changed first. Gitea cannot search by branch: there it looks through
+// the repository's 1,000 last changed ones.
+func (c *Client) ListClosed(ctx context.Context, head, base string, n int) ([]PullRequest, error) {
+	return c.list(ctx, query{head: head, base: base, closed: true}, max(n, 1))
 }
 
 const maxClosedPages, maxOpenPages = 20, 1000
 
-func (c *Client) list(ctx context.Context, q query) iter.Seq2[PullRequest, error] {
-	return func(yield func(PullRequest, error) bool) {
-		seen := map[int64]bool{} // pages shift while they are read
-		for number := 1; number != 0 && (!q.closed || number <= maxClosedPages); {
-			found, next, err := c.api.page(ctx, q, number)
-			if err == nil && next != 0 && (next <= number || next > maxOpenPages) {
-				err = errors.New("the list's pages never end")
-			}
-			if err != nil {
-				yield(PullRequest{}, err)
-				return
-			}
-			for _, pr := range found {
-				if seen[pr.Number] || pr.Base != q.base || q.head != "" && pr.Head != q.head {
-					continue
-				}
-				if seen[pr.Number] = true; !yield(pr, nil) {
-					return
-				}
-			}
-			number = next
+// list returns up to n pull requests, or all if n is negative.
+func (c *Client) list(ctx context.Context, q query, n int) ([]PullRequest, error) {
+	var all []PullRequest
+	seen := map[int64]bool{} // pages shift while they are read
+	for number := 1; number != 0 && (!q.closed || number <= maxClosedPages); {
+		found, next, err := c.api.page(ctx, q, number)
+		if err == nil && next != 0 && (next <= number || next > maxOpenPages) {
+			err = errors.New("the list's pages never end")
 		}
+		if err != nil {
+			return nil, c.fail("listing pull requests", err)
+		}
+		for _, pr := range found {
+			if seen[pr.Number] || pr.Base != q.base || q.head != "" && pr.Head != q.head {
+				continue
+			}
+			seen[pr.Number] = true
+			if all = append(all, pr); len(all) == n {
+				return all, nil
+			}
+		}
+		number = next
 	}
+	return all, nil
 }
 
 // Create opens a pull request. If one from that branch is open already, perhaps
@@ -193,8 +165,8 @@ func (c *Client) Create(ctx context.Context, p Proposal) (PullRequest, error) {
 	p = c.fit(p)
 	pr, err := c.api.create(ctx, p)
 	if err != nil && mayExist(err) {
-		if existing, ok, _ := c.Find(ctx, p.Head, p.Base); ok { // else the first error says more
-			pr, err = existing, nil
+		if existing, _ := c.list(ctx, query{head: p.Head, base: p.Base}, 1); len(existing) > 0 { // else the first error says more
+			pr, err = existing[0], nil
 		}
 	}
 	if err != nil {

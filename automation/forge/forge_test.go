@@ -102,16 +102,17 @@ func testLifeCycle(t *testing.T, s site) {
 	})
 	client := must(forge.New(counted))
 	find := func() forge.PullRequest {
-		pr, found, err := client.Find(ctx, "bump/app", "main")
-		if !found {
-			t.Fatalf("no pull request: %v", err)
+		open := must(client.ListOpen(ctx, "main"))
+		i := slices.IndexFunc(open, func(pr forge.PullRequest) bool { return pr.Head == "bump/app" })
+		if i < 0 {
+			t.Fatalf("open: %+v", open)
 		}
-		return pr
+		return open[i]
 	}
 
 	commit := s.branch("bump/app")
-	if _, found, err := client.Find(ctx, "bump/app", "main"); found || err != nil {
-		t.Fatalf("before any was opened: %t, %v", found, err)
+	if open := must(client.ListOpen(ctx, "main")); len(open) > 0 {
+		t.Fatalf("before any was opened: %+v", open)
 	}
 	p := forge.Proposal{Head: "bump/app", Base: "main", Title: "Bump app\nto 1.1", Body: "| é |\r\n<!-- 1.1 -->\n", Labels: []string{"dependencies", "new"}}
 	opened := must(client.Create(ctx, p))
@@ -134,7 +135,7 @@ func testLifeCycle(t *testing.T, s site) {
 	if pr = find(); pr.Title != p.Title || pr.Body != p.Body || len(pr.Labels) != 3 || !slices.Contains(pr.Labels, "third") {
 		t.Errorf("after the update: %+v", pr)
 	}
-	if open := must(client.Open(ctx, "main")); len(open) != 2 {
+	if open := must(client.ListOpen(ctx, "main")); len(open) != 2 {
 		t.Errorf("open: %+v", open)
 	}
 
@@ -145,19 +146,19 @@ func testLifeCycle(t *testing.T, s site) {
 			t.Error(err)
 		}
 	}
-	if open := must(client.Open(ctx, "main")); len(open) != 0 || writes-before != 2 {
+	if open := must(client.ListOpen(ctx, "main")); len(open) != 0 || writes-before != 2 {
 		t.Errorf("after %d writes, still open: %+v", writes-before, open)
 	}
-	if closed := must(client.Closed(ctx, "bump/app", "main", 5)); len(closed) != 1 || !closed[0].Merged || closed[0].Body != p.Body || closed[0].HeadCommit != commit {
+	if closed := must(client.ListClosed(ctx, "bump/app", "main", 5)); len(closed) != 1 || !closed[0].Merged || closed[0].Body != p.Body || closed[0].HeadCommit != commit {
 		t.Errorf("merged: %+v", closed)
 	}
-	if closed := must(client.Closed(ctx, "bump/db", "main", 5)); len(closed) != 1 || closed[0].Merged || closed[0].Title != "Bump db" {
+	if closed := must(client.ListClosed(ctx, "bump/db", "main", 5)); len(closed) != 1 || closed[0].Merged || closed[0].Title != "Bump db" {
 		t.Errorf("declined: %+v", closed)
 	}
 
 	wrong := s.opts
 	wrong.GitURL = strings.Replace(wrong.GitURL, "fleet", "typo", 1)
-	_, err := must(forge.New(wrong)).Open(ctx, "main")
+	_, err := must(forge.New(wrong)).ListOpen(ctx, "main")
 	wantError(t, err, reason.NoSuchRepository, "typo")
 	wrong = s.opts
 	wrong.Token = fixedToken("wrong")

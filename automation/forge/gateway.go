@@ -125,9 +125,6 @@ func (g *gateway) refusal(resp *http.Response) error {
 		return reason.New(reason.NoSuchRepository, "%s", answer).
 			WithFix("check the provider, the address and the branches, and that the token can see the repository").Err(nil)
 	case http.StatusConflict, http.StatusUnprocessableEntity:
-		if strings.Contains(said, "No commits between") { // GitHub has no code for it
-			return refused.Err(ErrNothingToMerge)
-		}
 		return refused.Err(errConflict)
 	}
 	return refused.Err(nil)

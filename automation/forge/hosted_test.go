@@ -53,13 +53,13 @@ func TestPagesAndForks(t *testing.T) {
 		}
 		f.Add(hosted.Pull{Proposal: bump, State: "closed", Fork: true})
 		client := must(forge.New(f.site().opts))
-		if pr, _, err := client.Find(t.Context(), "bump", "main"); pr.Number != int64(ours.Number) {
+		if pr, err := client.Create(t.Context(), bump); pr.Number != int64(ours.Number) {
 			t.Errorf("found %+v, %v", pr, err)
 		}
-		if open := must(client.Open(t.Context(), "main")); len(open) != 151 {
+		if open := must(client.ListOpen(t.Context(), "main")); len(open) != 151 {
 			t.Errorf("%d open", len(open))
 		}
-		if closed := must(client.Closed(t.Context(), "bump", "main", 120)); len(closed) != 120 || closed[0].Title != "149" {
+		if closed := must(client.ListClosed(t.Context(), "bump", "main", 120)); len(closed) != 120 || closed[0].Title != "149" {
 			t.Errorf("%d closed, the first %+v", len(closed), closed[0])
 		}
 		f.Fault = func(w http.ResponseWriter, r *http.Request) bool {
@@ -68,7 +68,7 @@ func TestPagesAndForks(t *testing.T) {
 			}
 			return r.URL.Query().Get("page") == "2"
 		}
-		_, _, err := client.Find(t.Context(), "bump", "main")
+		_, err := client.ListOpen(t.Context(), "main")
 		wantError(t, err, reason.HostFailing, "502")
 	})
 }
@@ -130,9 +130,8 @@ func TestGitHubWritesAreASecondApart(t *testing.T) {
 		f := newFake(forge.GitHub)
 		client := must(forge.New(f.site().opts))
 		must(client.Create(t.Context(), forge.Proposal{Head: "a", Base: "main", Title: "A", Labels: []string{"x"}}))
-		if _, err := client.Create(t.Context(), forge.Proposal{Head: "unchanged", Base: "main", Title: "B"}); !errors.Is(err, forge.ErrNothingToMerge) {
-			t.Errorf("got %v", err)
-		}
+		_, err := client.Create(t.Context(), forge.Proposal{Head: "unchanged", Base: "main", Title: "B"})
+		wantError(t, err, reason.ForgeRefused, "No commits between")
 		if len(f.Writes) != 3 || f.Writes[2].Sub(f.Writes[0]) != 2*time.Second {
 			t.Errorf("writes at %v", f.Writes)
 		}
@@ -198,7 +197,7 @@ func TestAddressesAreDerived(t *testing.T) {
 		if err != nil {
 			got = err.Error()
 		} else {
-			_, _ = client.Open(t.Context(), "main")
+			_, _ = client.ListOpen(t.Context(), "main")
 		}
 		if got != tc.want {
 			t.Errorf("%s at %q: got %s, want %s", tc.git, tc.address, got, tc.want)

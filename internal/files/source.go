@@ -12,8 +12,8 @@ import (
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
-	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/internal/checkout"
+	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"
@@ -175,11 +175,11 @@ func (c *collector) isHome(t *tree, source objects.Key) (isOurs, isCertain bool)
 	if own := c.guide(cmp.Or(c.home.source, bootstrapSource)); own != nil {
 		known = own.url
 	}
-	place := gitremote.Locate(g.url)
-	if known != "" && place == gitremote.Locate(known) {
+	place := git.Locate(g.url)
+	if known != "" && place == git.Locate(known) {
 		return true, true
 	}
-	if url := t.origin().URL; url != "" && place == gitremote.Locate(url) {
+	if url := t.origin().URL; url != "" && place == git.Locate(url) {
 		return true, true
 	}
 	return known == "", false

@@ -9,7 +9,6 @@ import (
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
-	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/policy"
@@ -50,11 +49,11 @@ func (c *Controller) Pushed(host, repository, tag string) int {
 func (c *Controller) GitPushed(urls []string, ref string) int {
 	var places []string
 	for _, url := range urls {
-		places = append(places, gitremote.Locate(url))
+		places = append(places, git.Locate(url))
 	}
 	return c.wakeAll(objects.GitRepository, "", func(obj objects.Object) bool {
 		repo := obj.(*sourcev1.GitRepository)
-		return slices.Contains(places, gitremote.Locate(repo.Spec.URL)) && (ref == "" || git.Follows(gitRef(repo), ref))
+		return slices.Contains(places, git.Locate(repo.Spec.URL)) && (ref == "" || git.Follows(gitRef(repo), ref))
 	})
 }
 

@@ -12,7 +12,6 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/automation"
-	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/git"
@@ -124,8 +123,8 @@ func (c *Controller) GitPushed(urls []string, ref string) int {
 		if !ok || a.Spec.Suspend {
 			continue
 		}
-		place := gitremote.Locate(c.opts.Credentials.GitURL(source.Spec.URL))
-		if !slices.ContainsFunc(urls, func(url string) bool { return gitremote.Locate(url) == place }) {
+		place := git.Locate(c.opts.Credentials.GitURL(source.Spec.URL))
+		if !slices.ContainsFunc(urls, func(url string) bool { return git.Locate(url) == place }) {
 			continue
 		}
 		if job, err := Job(a, source); err == nil && (git.Follows(job.Checkout, ref) || ref == git.Heads+job.PushBranch) {

@@ -131,7 +131,7 @@ func (p *pulls) syncAll(ctx context.Context) error {
 			branches = append(branches, branch)
 		}
 	}
-	all, err := p.client.Open(ctx, p.base)
+	all, err := p.client.ListOpen(ctx, p.base)
 	if err != nil {
 		return err
 	}
@@ -232,7 +232,7 @@ func (p *pulls) learn(ctx context.Context, b *branch, open forge.PullRequest) er
 	if b.declined != nil && b.Number == open.Number && b.State == pullOpen {
 		return nil
 	}
-	closed, err := p.client.Closed(ctx, b.Branch, p.base, closedDepth)
+	closed, err := p.client.ListClosed(ctx, b.Branch, p.base, closedDepth)
 	if err != nil {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 
 	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/automation/marker"
-	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/reason"
@@ -81,7 +81,7 @@ func (c *Controller) routesBeside(run *engine.Run) *Routes {
 	view := run.Peek()
 	locate := func(automation objects.Entry) string {
 		if source, ok := sourceOf(view, automation); ok {
-			return gitremote.Locate(source.Spec.URL)
+			return git.Locate(source.Spec.URL)
 		}
 		return ""
 	}

@@ -1,9 +1,9 @@
-package gitremote_test
+package git_test
 
 import (
 	"testing"
 
-	"github.com/tagtide/tagtide/gitremote"
+	"github.com/tagtide/tagtide/internal/git"
 )
 
 func TestLocate(t *testing.T) {
@@ -13,7 +13,7 @@ func TestLocate(t *testing.T) {
 		"ssh://git@git.example:2222/shop/fleet",
 		"git@git.example:shop/fleet.git",
 	} {
-		if got := gitremote.Locate(url); got != "git.example/shop/fleet" {
+		if got := git.Locate(url); got != "git.example/shop/fleet" {
 			t.Errorf("Locate(%q) = %q", url, got)
 		}
 	}

@@ -1,4 +1,4 @@
-package gitremote
+package git
 
 import (
 	"net/url"
