@@ -8,13 +8,21 @@ import (
 )
 
 type (
-	urgentKey struct{}
-	clockKey  struct{}
+	urgentKey   struct{}
+	ownQuotaKey struct{}
+	clockKey    struct{}
 )
 
 // Urgent returns a context whose requests go to the front of their host's queue.
 func Urgent(ctx context.Context) context.Context {
 	return context.WithValue(ctx, urgentKey{}, true)
+}
+
+// OwnQuota returns a context for requests that are counted by login, not by
+// host. A 429 then pauses no other request, and is waited out only if it says
+// for how long.
+func OwnQuota(ctx context.Context) context.Context {
+	return context.WithValue(ctx, ownQuotaKey{}, true)
 }
 
 // WithTimeout is like [context.WithTimeout], but its clock stops while a request

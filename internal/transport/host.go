@@ -130,6 +130,13 @@ func (h *host) passPlace() {
 	h.active--
 }
 
+// heard takes note of an answer that says nothing else about the host.
+func (h *host) heard() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.silentSince = time.Time{}
+}
+
 // answered takes note of an answer. It reports whether that asks for a pause, and
 // whether requests will wait for its end.
 func (h *host) answered(resp *http.Response) (paused, waiting bool) {

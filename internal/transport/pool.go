@@ -89,8 +89,8 @@ func (p *Pool) Default() http.RoundTripper { return p.standard }
 // Transport returns the transport for c. Equal configurations share connections.
 //
 // The transport retries GET and HEAD requests after a network failure or a server
-// error, and any request after a 429. It returns the last answer as it came, and
-// a network failure as a [*HostError].
+// error, and while they go unanswered, and any request after a 429. It returns
+// the last answer as it came, and a network failure as a [*HostError].
 func (p *Pool) Transport(c Config) (http.RoundTripper, error) {
 	if len(c.CA)+len(c.Cert)+len(c.Key) == 0 && c.Proxy == nil && !c.InsecureSkipVerify {
 		return p.standard, nil
@@ -153,6 +153,9 @@ func (p *Pool) newRoundTripper(tlsConfig *tls.Config, proxy *url.URL) *roundTrip
 		next.Proxy = http.ProxyURL(proxy)
 		t.route = " through " + proxy.Redacted()
 	}
+	fresh := next.Clone()
+	fresh.DisableKeepAlives = true
+	t.fresh = fresh
 	return t
 }
 

@@ -19,9 +19,13 @@ var retryWaits = [...]time.Duration{100 * time.Millisecond, 400 * time.Milliseco
 
 const maxAttempts = 20
 
+// repeatAfter is how long a read goes unanswered before it is sent again.
+const repeatAfter = 20 * time.Second
+
 type roundTripper struct {
 	pool *Pool
-	next http.RoundTripper
+	// next reuses connections, and fresh never does.
+	next, fresh http.RoundTripper
 	// route names the proxy, if one is configured.
 	route string
 }
@@ -72,9 +76,78 @@ type call struct {
 	attempts, failures int
 }
 
+// attempt sends the request. A read that gets no answer is sent again beside it,
+// and whichever is answered first counts: a peer that swallowed it is noticed
+// long before the timeout, and one that is only slow still has its full time.
 func (c *call) attempt(queued time.Duration) (*http.Response, error) {
-	opts := &c.pool.opts
+	if c.attempts++; c.attempts == 1 {
+		c.start = time.Now()
+	}
 	ctx, cancel := context.WithCancelCause(c.req.Context())
+	if !c.idempotent() || c.body != nil && c.body != http.NoBody {
+		return c.send(ctx, cancel, c.next, queued)
+	}
+	wanted, stop := context.WithCancel(c.req.Context())
+	defer stop()
+	repeated := make(chan *http.Response, 1)
+	timer := time.AfterFunc(repeatAfter, func() {
+		resp := c.repeat(wanted) //nolint:bodyclose // attempt returns it
+		if resp != nil {
+			cancel(nil)
+		}
+		repeated <- resp
+	})
+	resp, err := c.send(ctx, cancel, c.next, queued)
+	if timer.Stop() {
+		return resp, err
+	}
+	stop()
+	second := <-repeated
+	if second == nil {
+		return resp, err
+	}
+	if resp != nil {
+		resp.Body.Close()
+	}
+	return second, nil
+}
+
+// repeat sends the request on a new connection every repeatAfter, until the host
+// serves it or wanted ends. Then it returns nil.
+func (c *call) repeat(wanted context.Context) *http.Response {
+	for wanted.Err() == nil && time.Since(c.start) < c.pool.opts.Patience {
+		turn, endTurn := context.WithTimeout(wanted, repeatAfter)
+		if resp := c.repeatOnce(turn); resp != nil {
+			endTurn()
+			return resp
+		}
+		<-turn.Done()
+		endTurn()
+	}
+	return nil
+}
+
+// repeatOnce returns an answer that came within turn. Its body outlives that.
+func (c *call) repeatOnce(turn context.Context) *http.Response {
+	if pause, err := c.host.admit(); pause > 0 || err != nil {
+		return nil
+	}
+	ctx, cancel := context.WithCancelCause(c.req.Context())
+	detach := context.AfterFunc(turn, func() { cancel(nil) })
+	resp, err := c.send(ctx, cancel, c.fresh, 0)
+	if err != nil {
+		return nil
+	}
+	if detach() && StatusError(resp) == nil {
+		return resp
+	}
+	resp.Body.Close()
+	return nil
+}
+
+// send makes one exchange. Its failure, or closing its answer, calls cancel.
+func (c *call) send(ctx context.Context, cancel context.CancelCauseFunc, via http.RoundTripper, queued time.Duration) (*http.Response, error) {
+	opts := &c.pool.opts
 	req := c.req.WithContext(ctx)
 	req.Body = c.body
 	if req.Header.Get("User-Agent") == "" {
@@ -83,10 +156,7 @@ func (c *call) attempt(queued time.Duration) (*http.Response, error) {
 		req.Header.Set("User-Agent", opts.UserAgent)
 	}
 	sent := time.Now()
-	if c.attempts++; c.attempts == 1 {
-		c.start = sent
-	}
-	resp, err := c.next.RoundTrip(req)
+	resp, err := via.RoundTrip(req)
 	exchange := Exchange{Host: c.host.name, Method: req.Method, Queued: queued, Took: time.Since(sent), Remaining: -1}
 	if err != nil {
 		cancel(nil)
@@ -106,8 +176,14 @@ func (c *call) judge(resp *http.Response, err error) (wait time.Duration, again 
 	if err != nil {
 		return c.judgeFailure(err)
 	}
-	paused, waiting := c.host.answered(resp)
 	limited := resp.StatusCode == http.StatusTooManyRequests
+	if limited && c.req.Context().Value(ownQuotaKey{}) != nil {
+		c.host.heard()
+		wait, told := RetryAfter(resp.Header)
+		wait = max(wait, shortestPause)
+		return wait, told && c.replayable() && c.attempts < maxAttempts && wait <= c.pool.opts.Patience-time.Since(c.start)
+	}
+	paused, waiting := c.host.answered(resp)
 	switch {
 	case !limited && (!isServerError(resp.StatusCode) || !c.idempotent()), !c.replayable():
 		return 0, false

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"io"
 	"net"
@@ -31,7 +32,7 @@ func (s *scripted) RoundTrip(req *http.Request) (*http.Response, error) {
 
 func script(opts Options, answer func(int, *http.Request) (*http.Response, error)) (http.RoundTripper, *scripted) {
 	pool, network := NewPool(opts), &scripted{answer: answer}
-	pool.standard.next = network
+	pool.standard.next, pool.standard.fresh = network, network
 	return pool.Default(), network
 }
 
@@ -177,6 +178,23 @@ func TestLongRetryAfterFailsAtOnceUntilItEnds(t *testing.T) {
 	})
 }
 
+func TestOwnQuota(t *testing.T) {
+	for retryAfter, want := range map[string]time.Duration{"5": 5 * time.Second, "300": 0, "": 0} {
+		synctest.Test(t, func(t *testing.T) {
+			start := time.Now()
+			rt, _ := script(Options{}, func(n int, _ *http.Request) (*http.Response, error) {
+				return reply([]int{429, 200, 200}[n-1], retryAfter)
+			})
+			if _, err := ask(OwnQuota(t.Context()), rt, "POST", origin); (err == nil) != (want > 0) {
+				t.Errorf("Retry-After %q: %v", retryAfter, err)
+			}
+			if _, err := ask(t.Context(), rt, "GET", origin); err != nil || time.Since(start) != want {
+				t.Errorf("Retry-After %q: the next request got %v after %s", retryAfter, err, time.Since(start))
+			}
+		})
+	}
+}
+
 func TestQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var order []string
@@ -319,4 +337,67 @@ func TestStalledBodyFailsButASlowOneDoesNot(t *testing.T) {
 			t.Errorf("read %q", got)
 		}
 	})
+}
+
+func TestASwallowedReadIsSentAgain(t *testing.T) {
+	const never = time.Hour
+	for _, tc := range []struct {
+		name, method string
+		// Requests sent before the outage ends get no answer. Later ones get status, after delay.
+		outage, delay time.Duration
+		repeatStatus  int
+		took          time.Duration
+		calls         int64
+		answered      bool
+	}{
+		{"short outage", "GET", time.Second, 0, 200, 20 * time.Second, 2, true},
+		{"30 s outage", "HEAD", 30 * time.Second, 0, 200, 40 * time.Second, 3, true},
+		{"slow server", "GET", 0, 50 * time.Second, 200, 50 * time.Second, 3, true},
+		{"dead server", "GET", never, 0, 200, time.Minute, 3, false},
+		{"repeats are refused", "GET", time.Second, 0, 503, time.Minute, 3, false},
+		{"write", "POST", time.Second, 0, 200, time.Minute, 1, false},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				start := time.Now()
+				rt, network := script(Options{}, func(n int, req *http.Request) (*http.Response, error) {
+					if time.Since(start) < tc.outage {
+						return hang(req, time.Minute)
+					}
+					if err := sleep(req.Context(), tc.delay); err != nil {
+						return nil, err
+					}
+					if n == 1 {
+						return reply(200, "")
+					}
+					return reply(tc.repeatStatus, "")
+				})
+				_, err := ask(t.Context(), rt, tc.method, origin)
+				if took, calls := time.Since(start), network.calls.Load(); took != tc.took || calls != tc.calls || (err == nil) != tc.answered {
+					t.Errorf("got %v after %s and %d calls", err, took, calls)
+				}
+			})
+		})
+	}
+}
+
+// A connection that swallowed one request may swallow the next.
+func TestARepeatHasAConnectionOfItsOwn(t *testing.T) {
+	for _, http2 := range []bool{false, true} {
+		var clients sync.Map
+		server := httptest.NewUnstartedServer(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			if _, used := clients.LoadOrStore(r.RemoteAddr, true); used {
+				t.Errorf("%s: a connection was used again", r.Proto)
+			}
+		}))
+		server.EnableHTTP2 = http2
+		server.StartTLS()
+		defer server.Close()
+		rt := NewPool(Options{}).newRoundTripper(&tls.Config{InsecureSkipVerify: true}, nil)
+		for _, via := range []http.RoundTripper{rt.next, rt.fresh, rt.fresh} {
+			if _, err := ask(t.Context(), via, "GET", server.URL); err != nil {
+				t.Error(err)
+			}
+		}
+	}
 }
