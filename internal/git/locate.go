@@ -16,5 +16,16 @@ func Locate(rawURL string) string {
 	if err != nil {
 		return ""
 	}
-	return strings.ToLower(u.Hostname() + "/" + strings.TrimSuffix(strings.Trim(u.Path, "/"), ".git"))
+	return strings.ToLower(WebHost(u.Hostname()) + "/" + strings.TrimSuffix(strings.Trim(u.Path, "/"), ".git"))
+}
+
+// WebHost returns the site whose SSH a host serves on port 443, and any other host as it is.
+func WebHost(host string) string {
+	switch host = strings.ToLower(host); host {
+	case "ssh.github.com":
+		return "github.com"
+	case "altssh.gitlab.com":
+		return "gitlab.com"
+	}
+	return host
 }

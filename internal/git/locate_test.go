@@ -18,3 +18,11 @@ func TestLocate(t *testing.T) {
 		}
 	}
 }
+
+func TestLocateKnowsTheHostsForSSHOnPort443(t *testing.T) {
+	for url, want := range map[string]string{"ssh://git@ssh.github.com:443/o/r": "github.com/o/r", "ssh://git@altssh.gitlab.com:443/o/r": "gitlab.com/o/r"} {
+		if got := git.Locate(url); got != want {
+			t.Errorf("Locate(%q) = %q", url, got)
+		}
+	}
+}

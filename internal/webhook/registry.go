@@ -19,9 +19,9 @@ type push struct {
 // A sender is one registry's dialect.
 type sender struct {
 	name string
-	// selfHosted registries go by several names, and report the one that the pusher used.
-	selfHosted bool
-	parse      func(header http.Header, body []byte) ([]push, error)
+	// manyHosts says that the registry goes by several names, and reports only one.
+	manyHosts bool
+	parse     func(header http.Header, body []byte) ([]push, error)
 }
 
 // identify tells the sender by a header of its own, or else by a top-level field.
@@ -39,7 +39,7 @@ func identify(header http.Header, fields map[string]json.RawMessage) (sender, bo
 	case has("events"):
 		return sender{"distribution", true, distributionPushes}, true
 	case has("push_data"):
-		return sender{"dockerhub", false, dockerHubPushes}, true
+		return sender{"dockerhub", true, dockerHubPushes}, true
 	case has("event_data"):
 		return sender{"harbor", true, harborPushes}, true
 	case has("updated_tags"):
@@ -80,7 +80,7 @@ func (h *handler) registryEvent(header http.Header, body []byte) (receipt, error
 			}
 			seen[p] = true
 			woken := h.Pushed(p.host, p.path, p.tag)
-			if woken == 0 && from.selfHosted && p.host != "" {
+			if woken == 0 && from.manyHosts && p.host != "" {
 				woken = h.Pushed("", p.path, p.tag)
 			}
 			result.Pushes++

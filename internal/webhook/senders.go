@@ -19,7 +19,7 @@ type notification struct {
 func (n notification) pushes() []push {
 	t := n.Target
 	manifest := t.Tag != "" || strings.Contains(t.MediaType, ".manifest.") || strings.Contains(t.MediaType, ".index.")
-	if !manifest || n.Action != "push" && n.Action != "chart_push" {
+	if !manifest || n.Action != "push" {
 		return nil
 	}
 	return []push{{host: n.Request.Host, path: t.Repository, tag: t.Tag}}
@@ -104,7 +104,9 @@ func githubPushes(header http.Header, body []byte) ([]push, error) {
 	}
 	err := json.Unmarshal(body, &event)
 	p := cmp.Or(event.Package, event.RegistryPackage)
-	if err != nil || event.Action != "published" && event.Action != "updated" || !strings.EqualFold(p.Type, "container") {
+	// An image keeps the type "docker" if it was moved to GHCR from GitHub's older registry.
+	isImage := strings.EqualFold(p.Type, "container") || p.Type == "docker"
+	if err != nil || event.Action != "published" && event.Action != "updated" || !isImage {
 		return nil, err
 	}
 	named := cmp.Or(splitReference(p.Version.URL), push{host: "ghcr.io", path: p.Owner.Login + "/" + p.Name})
@@ -211,7 +213,6 @@ func garPushes(_ http.Header, body []byte) ([]push, error) {
 
 func ecrPushes(_ http.Header, body []byte) ([]push, error) {
 	var event struct {
-		Type            string `json:"detail-type"`
 		Account, Region string
 		Detail          struct {
 			Result     string
@@ -222,7 +223,8 @@ func ecrPushes(_ http.Header, body []byte) ([]push, error) {
 	}
 	err := json.Unmarshal(body, &event)
 	d := event.Detail
-	if err != nil || event.Type != "ECR Image Action" && event.Type != "ECR Referrer Action" || d.Action != "PUSH" || d.Result != "SUCCESS" {
+	// A replica's region sees no push.
+	if err != nil || d.Action != "PUSH" && d.Action != "REPLICATE" || d.Result != "SUCCESS" {
 		return nil, err
 	}
 	host := event.Account + ".dkr.ecr." + event.Region + ".amazonaws.com"
@@ -235,15 +237,16 @@ func ecrPushes(_ http.Header, body []byte) ([]push, error) {
 // cloudEventPushes reads structured mode, and binary mode, where the body is the data.
 func cloudEventPushes(header http.Header, body []byte) ([]push, error) {
 	event := struct {
-		Type string
-		Data json.RawMessage
-	}{Type: header.Get("Ce-Type")}
+		Type, Subject string
+		Data          json.RawMessage
+	}{Type: header.Get("Ce-Type"), Subject: header.Get("Ce-Subject")}
 	if event.Type != "" {
 		event.Data = body
-	} else if err := json.Unmarshal(body, &event); err != nil || event.Data == nil {
+	} else if err := json.Unmarshal(body, &event); err != nil {
 		return nil, err
 	}
-	switch kind := strings.ToLower(event.Type); {
+	kind := strings.ToLower(event.Type)
+	switch {
 	case kind == "harbor.artifact.pushed":
 		var data harborData
 		err := json.Unmarshal(event.Data, &data)
@@ -252,12 +255,16 @@ func cloudEventPushes(header http.Header, body []byte) ([]push, error) {
 		var data struct{ Name, Reference string }
 		err := json.Unmarshal(event.Data, &data)
 		return []push{{path: data.Name, tag: data.Reference}}, err
-	case strings.HasPrefix(kind, "harbor."), strings.HasPrefix(kind, "zotregistry."), strings.Contains(kind, "pull"):
+	case strings.HasPrefix(kind, "harbor."), strings.HasPrefix(kind, "zotregistry."), strings.Contains(kind, "pull"), strings.Contains(kind, "delete"):
 		return nil, nil
 	}
 	// Argo CD Image Updater's convention, under any type. Data of another shape is another kind of event.
-	var data struct{ RegistryURL, RepositoryName, Repository, ImageTag, Tag string }
+	var data struct{ RegistryURL, Registry, RepositoryName, Repository, ImageTag, Tag string }
 	_ = json.Unmarshal(event.Data, &data)
-	host := strings.TrimSuffix(strings.TrimPrefix(data.RegistryURL, "https://"), "/")
-	return []push{{host: host, path: cmp.Or(data.RepositoryName, data.Repository), tag: cmp.Or(data.ImageTag, data.Tag)}}, nil
+	host := strings.TrimPrefix(strings.TrimPrefix(cmp.Or(data.RegistryURL, data.Registry), "https://"), "http://")
+	var path, tag string
+	if strings.Contains(kind, "image") || strings.Contains(kind, "container") || strings.HasPrefix(kind, "com.amazon.ecr.") {
+		path, tag, _ = strings.Cut(event.Subject, ":")
+	}
+	return []push{{host: strings.TrimSuffix(host, "/"), path: cmp.Or(data.RepositoryName, data.Repository, path), tag: cmp.Or(data.ImageTag, data.Tag, tag)}}, nil
 }

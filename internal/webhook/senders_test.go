@@ -104,6 +104,9 @@ var registryCases = map[string]senderCase{
 	"GHCR, untagged": {
 		headers: "X-GitHub-Event: package" + hubSignature, body: github("package", "container", "ghcr.io/team/app:", ""), want: []string{"ghcr.io team/app "},
 	},
+	"GHCR, migrated from the Docker registry": {
+		headers: "X-GitHub-Event: package" + hubSignature, body: github("package", "docker", "ghcr.io/team/app:1.0", "1.0"), want: []string{"ghcr.io team/app 1.0"},
+	},
 	"GitHub, npm":  {headers: "X-GitHub-Event: package" + hubSignature, body: github("package", "npm", "", "")},
 	"GitHub, ping": {headers: "X-GitHub-Event: ping" + hubSignature, body: `{"zen": "z"}`},
 	"Quay": {
@@ -127,10 +130,11 @@ var registryCases = map[string]senderCase{
 		headers: nexus + "asset", body: `{"action": "CREATED", "repositoryName": "r", "asset": {"format": "docker", "name": "/v2/app/manifests/` + digest + `"}}`,
 		want: []string{" app ", " r/app "},
 	},
-	"Nexus, download": {headers: nexus + "asset", body: `{"action": "UPDATED", "repositoryName": "r", "asset": {"format": "docker", "name": "v2/app/manifests/1"}}`},
-	"Nexus, Maven":    {headers: nexus + "component", body: `{"action": "CREATED", "repositoryName": "r", "component": {"format": "maven2", "name": "app"}}`},
-	"ACR":             {headers: bearer, body: notification("push", manifestType, "1.0"), want: []string{"r.example.com:5000 team/app 1.0"}},
-	"ACR, ping":       {headers: bearer, body: `{"id": "1", "action": "ping"}`},
+	"Nexus, download":        {headers: nexus + "asset", body: `{"action": "UPDATED", "repositoryName": "r", "asset": {"format": "docker", "name": "v2/app/manifests/1"}}`},
+	"Nexus, Maven":           {headers: nexus + "component", body: `{"action": "CREATED", "repositoryName": "r", "component": {"format": "maven2", "name": "app"}}`},
+	"ACR":                    {headers: bearer, body: notification("push", manifestType, "1.0"), want: []string{"r.example.com:5000 team/app 1.0"}},
+	"ACR, chart outside OCI": {headers: bearer, body: notification("chart_push", "application/vnd.acr.helm.chart", "app-1.0.tgz")},
+	"ACR, ping":              {headers: bearer, body: `{"id": "1", "action": "ping"}`},
 	"GAR": {
 		query: "?secret=$TOKEN", body: pubSub(`{"action": "INSERT", "digest": "us-docker.pkg.dev/p/r/app@` + digest + `", "tag": "us-docker.pkg.dev/p/r/app:1.0"}`),
 		want: []string{"us-docker.pkg.dev p/r/app 1.0"},
@@ -141,6 +145,10 @@ var registryCases = map[string]senderCase{
 	"GAR, delete": {query: "?secret=$TOKEN", body: pubSub(`{"action": "DELETE", "tag": "us-docker.pkg.dev/p/r/app:1.0"}`)},
 	"ECR":         {headers: "Authorization: Basic $BASIC", body: ecr("eu-west-1", "PUSH", "SUCCESS"), want: []string{"123.dkr.ecr.eu-west-1.amazonaws.com team/app 1.0"}},
 	"ECR, China":  {headers: "X-Webhook-Secret: $TOKEN", body: ecr("cn-north-1", "PUSH", "SUCCESS"), want: []string{"123.dkr.ecr.cn-north-1.amazonaws.com.cn team/app 1.0"}},
+	"ECR, replica": {
+		headers: bearer, body: strings.Replace(ecr("eu-west-1", "REPLICATE", "SUCCESS"), "Image", "Replication", 1),
+		want: []string{"123.dkr.ecr.eu-west-1.amazonaws.com team/app 1.0"},
+	},
 	"ECR, failed": {headers: bearer, body: ecr("eu-west-1", "PUSH", "FAILURE")},
 	"ECR, delete": {headers: bearer, body: ecr("eu-west-1", "DELETE", "SUCCESS")},
 	"CloudEvents, Harbor": {
@@ -155,9 +163,17 @@ var registryCases = map[string]senderCase{
 		headers: "X-Webhook-Secret: $TOKEN", body: `{"specversion": "1.0", "type": "x", "data": {"repositoryName": "app", "imageTag": "1.0", "registryUrl": "r.example.com"}}`,
 		want: []string{"r.example.com app 1.0"},
 	},
-	"CloudEvents, short names": {headers: bearer + "\nCe-Type: x", body: `{"repository": "app", "tag": "1.0"}`, want: []string{" app 1.0"}},
-	"CloudEvents, other data":  {headers: bearer, body: `{"specversion": "1.0", "type": "x", "data": {"repository": {"id": 1}}}`},
-	"unknown":                  {headers: bearer, body: `{"hello": "world"}`},
+	"CloudEvents, subject": {
+		headers: bearer, body: `{"specversion": "1.0", "type": "com.amazon.ecr.image.push", "subject": "team/app:1.0"}`, want: []string{" team/app 1.0"},
+	},
+	"CloudEvents, subject in binary mode": {
+		headers: bearer + "\nCe-Type: container.push\nCe-Subject: app:1.0", body: `{"registry": "http://r.example.com/"}`, want: []string{"r.example.com app 1.0"},
+	},
+	"CloudEvents, another subject": {headers: bearer, body: `{"specversion": "1.0", "type": "build.done", "subject": "job:7"}`},
+	"CloudEvents, delete":          {headers: bearer + "\nCe-Type: image.deleted", body: `{"repository": "app", "tag": "1.0"}`},
+	"CloudEvents, short names":     {headers: bearer + "\nCe-Type: x", body: `{"repository": "app", "tag": "1.0"}`, want: []string{" app 1.0"}},
+	"CloudEvents, other data":      {headers: bearer, body: `{"specversion": "1.0", "type": "x", "data": {"repository": {"id": 1}}}`},
+	"unknown":                      {headers: bearer, body: `{"hello": "world"}`},
 }
 
 const (

@@ -123,8 +123,8 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
-func TestOnlySelfHostedRegistriesMayGoByAnotherName(t *testing.T) {
-	for sender, want := range map[string][]string{"Harbor": {"harbor.example.com", ""}, "GHCR": {"ghcr.io"}} {
+func TestSomeRegistriesGoByAnotherName(t *testing.T) {
+	for sender, want := range map[string][]string{"Harbor": {"harbor.example.com", ""}, "Docker Hub": {"index.docker.io", ""}, "GHCR": {"ghcr.io"}} {
 		var hosts []string
 		h := newHooks(webhook.Options{Pushed: func(host, _, _ string) int { hosts = append(hosts, host); return 0 }})
 		if h.serve(request("/hook/registry", registryCases[sender], token)); !slices.Equal(hosts, want) {
