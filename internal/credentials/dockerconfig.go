@@ -67,7 +67,7 @@ func newPullLogin(key string, login registry.Login) pullLogin {
 	if version, rest, _ := strings.Cut(prefix, "/"); version == "v1" || version == "v2" {
 		prefix = rest
 	}
-	return pullLogin{host: canonicalHost(host), prefix: strings.TrimSuffix(prefix, "/"), login: login}
+	return pullLogin{host: canonicalHost(host), prefix: prefix, login: login}
 }
 
 func canonicalHost(host string) string {
@@ -91,7 +91,7 @@ func (p pullLogin) matches(host string) bool {
 
 func (l pullLogins) find(repo registry.Repository) (registry.Login, bool) {
 	for _, p := range l {
-		if p.matches(repo.Host()) && strings.HasPrefix(repo.Path(), p.prefix) {
+		if p.matches(repo.Host()) && strings.HasPrefix(repo.Path()+"/", p.prefix) {
 			return p.login, true
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
@@ -51,6 +52,9 @@ func (r *Resolver) Forge(ctx context.Context, lookup objects.Lookup, template *v
 	if err != nil {
 		return Forge{}, err
 	}
+	if secretName == "" && login.bytes(appID) != nil && hostOf(r.GitURL(spec.URL)) != hostOf(spec.URL) {
+		login = secret{} // the App's token is for the original host alone
+	}
 	if login.bytes(appID) != nil {
 		issue, err := r.appToken(login, via)
 		return Forge{ID: fingerprint("forge", login.id(), via.id), Transport: via.transport, Token: issue}, err
@@ -76,6 +80,11 @@ func (r *Resolver) Forge(ctx context.Context, lookup objects.Lookup, template *v
 	}, nil
 }
 
+func hostOf(gitURL string) string {
+	host, _, _ := strings.Cut(git.Locate(gitURL), "/")
+	return host
+}
+
 var errNoForgeToken = errors.New(`there is no token for pull requests; set secretRef to a Secret with the key "token", or with a GitHub App's keys`)
 
 // helpedForge takes the token from Git's credential helpers. It asks them only
@@ -86,7 +95,7 @@ func (r *Resolver) helpedForge(gitURL, address string, via route) (Forge, error)
 		return Forge{}, errNoForgeToken
 	}
 	if site.Scheme == "ssh" {
-		site = &url.URL{Scheme: "https", Host: site.Hostname(), Path: site.Path}
+		site = &url.URL{Scheme: "https", Host: git.WebHost(site.Hostname()), Path: site.Path}
 	}
 	if api, err := url.Parse(address); err == nil && address != "" && (api.Scheme != site.Scheme || api.Host != site.Host && api.Host != "api."+site.Host) {
 		site = api

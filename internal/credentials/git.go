@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/url"
 	"strconv"
+	"strings"
 
 	"github.com/fluxcd/pkg/auth"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
@@ -132,6 +133,9 @@ func (s scope) cloudGitLogin(ctx context.Context, provider, account string, addr
 		return nil, "", fmt.Errorf("%w: provider %s has no Git login; use generic, github, aws or azure", ErrProviderConfig, provider)
 	}
 	group, err := issuer.ParseGitRepository(address)
+	if provider == sourcev1.GitProviderAzure && !isAzureDevOps(address) { // the library sends its token anywhere
+		err = fmt.Errorf("%s is not an https:// URL of Azure DevOps; use provider generic with a secretRef", transport.Redact(address.String()))
+	}
 	if err != nil {
 		return nil, "", c.standIn(ctx, fmt.Errorf("%w: %w", ErrProviderConfig, err), useGit)
 	}
@@ -144,4 +148,9 @@ func (s scope) cloudGitLogin(ctx context.Context, provider, account string, addr
 		}
 		return gitremote.Login{Username: issued.Username, Password: issued.Password, BearerToken: issued.BearerToken}, nil
 	}, c.id, nil
+}
+
+func isAzureDevOps(address *url.URL) bool {
+	host := strings.ToLower(address.Hostname())
+	return address.Scheme == "https" && (host == "dev.azure.com" || strings.HasSuffix(host, ".visualstudio.com"))
 }

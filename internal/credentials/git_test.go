@@ -80,7 +80,10 @@ func TestGitLogins(t *testing.T) {
 		{overHTTPS, "github", "encrypted", "!is encrypted", "host"},
 		{overHTTPS, "github", "", "!invalid provider configuration", "host"},
 		{overHTTPS, "", "app", "!set provider: github", ""},
-		{overHTTPS, "azure", "", "fake_token", "host"},
+		{"https://dev.azure.com/org/project/_git/repo", "azure", "", "fake_token", "host"},
+		{"https://org.visualstudio.com/project/_git/repo", "azure", "", "fake_token", "host"},
+		{"http://dev.azure.com/org/project/_git/repo", "azure", "", "!Azure DevOps", "host"},
+		{"https://dev.azure.com.other.test/org/repo", "azure", "", "!Azure DevOps", "host"},
 		{overHTTPS, "aws", "", "!CodeCommit", "host"},
 	} {
 		host, _ := onHost()
@@ -182,6 +185,14 @@ func TestGitHubApp(t *testing.T) {
 		forPullRequests := ok(ok(r.Forge(t.Context(), withSecret(data), templateIn("team", ""), gitIn(spec))).Token(t.Context()))
 		if got != "x-access-token "+tc.token || forPullRequests != tc.token {
 			t.Errorf("Git has %q and the forge %q, want %s for both", got, forPullRequests, tc.token)
+		}
+	}
+	installed := maps.Clone(app)
+	installed[appInstallation] = "42"
+	for fork, want := range map[string]error{"https://git.test/me/repo": nil, "https://other.test/me/repo": errNoForgeToken} {
+		forked := New(Options{GitURLs: map[string]string{overHTTPS: fork}})
+		if _, err := forked.Forge(t.Context(), withSecret(installed), templateIn("team", ""), gitIn(spec)); !errors.Is(err, want) {
+			t.Errorf("an App's token for pull requests at %s: %v", fork, err)
 		}
 	}
 	if _, err := r.GitRepository(t.Context(), withSecret(app), gitIn(gitSpec{URL: overHTTPS, SecretRef: named("login")})); !errors.Is(err, ErrProviderConfig) {

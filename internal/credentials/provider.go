@@ -42,7 +42,7 @@ func (r *Resolver) Provider(ctx context.Context, lookup objects.Lookup, p *notif
 	}
 	found.Transport = way.transport
 
-	address := cmp.Or(p.Spec.Proxy, own.line("proxy")) // deprecated, but in users' objects
+	address := cmp.Or(own.line("proxy"), p.Spec.Proxy) // deprecated, but in users' objects
 	if address == "" || way.proxy != nil {
 		return found, nil
 	}

@@ -158,7 +158,7 @@ func TestClientsAreSharedOnlyUnderEqualLogins(t *testing.T) {
 
 func TestPullSecretEntriesMatchAsInTheKubelet(t *testing.T) {
 	var entries []string
-	for _, key := range []string{"https://index.docker.io/v1/", "reg.test", "reg.test/team", "http://reg.test:5000/v2/", "*.reg.test", "eu.reg.test", "[::1]:5000"} {
+	for _, key := range []string{"https://index.docker.io/v1/", "reg.test", "reg.test/team", "reg.test/ops/", "http://reg.test:5000/v2/", "*.reg.test", "eu.reg.test", "[::1]:5000"} {
 		entries = append(entries, fmt.Sprintf(`%q:{"username":%[1]q}`, key))
 	}
 	entries = append(entries, `"b64.test":{"auth":"YjY0OnA6dw=="}`)
@@ -166,6 +166,7 @@ func TestPullSecretEntriesMatchAsInTheKubelet(t *testing.T) {
 	for image, want := range map[string]string{
 		"alpine": "https://index.docker.io/v1/", "reg.test/a": "reg.test", "reg.test/team/a": "reg.test/team",
 		"reg.test:5000/a": "http://reg.test:5000/v2/", "us.reg.test/a": "*.reg.test", "eu.reg.test/a": "eu.reg.test", "[::1]:5000/a": "[::1]:5000",
+		"reg.test/ops/a": "reg.test/ops/", "reg.test/opsec/a": "reg.test",
 		"b64.test/a": "b64p:w", "reg.test:5001/a": "", "a.b.reg.test/a": "", "us.reg.test:5000/a": "", "reg.test.other.test/a": "",
 	} {
 		if login, _ := logins.find(ok(registry.ParseRepository(image))); login.Username+login.Password != want {

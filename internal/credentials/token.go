@@ -21,6 +21,7 @@ type token[T any] struct {
 	value   T
 	err     error
 	renewAt time.Time
+	expires time.Time
 }
 
 func (t *token[T]) get(ctx context.Context) (T, error) {
@@ -51,15 +52,19 @@ func (t *token[T]) renew() {
 	ctx, cancel := context.WithTimeout(context.Background(), t.timeout)
 	defer cancel()
 	value, life, err := t.fetch(ctx)
-	// A key that never expires has no life; it is still read again now and then.
-	keep := min(max(life*4/5, 10*time.Second), time.Hour)
-	if err != nil {
-		keep = t.retry
-		if ctx.Err() != nil {
-			err = fmt.Errorf("no answer within %s", t.timeout)
-		}
+	if err != nil && ctx.Err() != nil {
+		err = fmt.Errorf("no answer within %s", t.timeout)
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.value, t.err, t.renewAt = value, err, time.Now().Add(keep)
+	switch now := time.Now(); {
+	case err == nil:
+		// A key that never expires has no life; it is still read again now and then.
+		t.value, t.err, t.expires = value, nil, now.Add(life)
+		t.renewAt = now.Add(min(max(life*4/5, 10*time.Second), time.Hour))
+	case now.Before(t.expires): // the old one serves through the issuer's outage
+		t.renewAt = now.Add(min(t.retry, t.expires.Sub(now)))
+	default:
+		t.value, t.err, t.renewAt = value, err, now.Add(t.retry)
+	}
 }
