@@ -14,6 +14,7 @@ import (
 	"regexp"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/tagtide/tagtide/internal/transport"
 )
@@ -50,7 +51,7 @@ func newPost(payload any) post {
 
 func parseAddress(address string) (*url.URL, error) {
 	u, err := url.Parse(strings.TrimSpace(address))
-	if err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https" {
+	if err != nil || u.Host == "" || !utf8.ValidString(u.Host) || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("the address is not an http:// or https:// URL")
 	}
 	return u, nil

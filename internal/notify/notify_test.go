@@ -179,6 +179,7 @@ func TestProblemsAreLoggedOnceAndWithoutSecrets(t *testing.T) {
 		"cannot reach <address>":       of("msteams", "address", "http://u:s3cret@"+testpeer.FreeAddr(t)+"/s3cret"),
 		"not_in_channel":               of("slack", "address", slack.URL, "token", "s3cret"),
 		"not an http:// or https://":   of("slack", "address", "s3cret\x7f"),
+		"the address is not an http":   of("slack", "address", "http://s3cret%ff", "proxy", "http://"+testpeer.FreeAddr(t)),
 		"not a YAML map":               of("generic", "address", slack.URL, "headers", "s3cret"),
 		"add the key token":            of("generic-hmac", "address", slack.URL),
 		`\"discord\" is unsupported`:   of("discord", "address", slack.URL),

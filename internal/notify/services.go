@@ -25,6 +25,16 @@ func clip(text string, limit int) string {
 	return text
 }
 
+// fitted returns the post of a payload whose texts are cut as little as lets it
+// stay within maxBytes.
+func fitted(maxBytes int, payload func(limit int) any) post {
+	for limit := maxText; ; limit /= 2 {
+		if p := newPost(payload(limit)); len(p.body) <= maxBytes || limit < 50 {
+			return p
+		}
+	}
+}
+
 // mention finds each @ that starts a word, and so leaves addresses and digests alone.
 var mention = regexp.MustCompile(`(^|[^[:alnum:]])@+`)
 
@@ -131,27 +141,32 @@ type teamsRun struct {
 	Color  string `json:"color,omitempty"`
 }
 
-func teamsLine(runs ...teamsRun) teamsBlock {
+func teamsLine(limit int, runs ...teamsRun) teamsBlock {
 	for i := range runs {
-		runs[i].Type, runs[i].Text = "TextRun", clip(runs[i].Text, maxText)
+		runs[i].Type, runs[i].Text = "TextRun", clip(runs[i].Text, limit)
 	}
 	return teamsBlock{Type: "RichTextBlock", Inlines: runs}
 }
 
 func teamsPosts(_ *endpoint, event fluxEvent) []post {
+	const maxBytes = 28_000
+	return []post{fitted(maxBytes, func(limit int) any { return newTeamsMessage(event, limit) })}
+}
+
+func newTeamsMessage(event fluxEvent, limit int) teamsMessage {
 	message := teamsRun{Text: event.Message}
 	if event.Severity == status.Error {
 		message.Color = "attention"
 	}
 	card := teamsCard{
 		Schema: "http://adaptivecards.io/schemas/adaptive-card.json", Type: "AdaptiveCard", Version: "1.4",
-		Body:    []teamsBlock{teamsLine(teamsRun{Text: event.subject(), Weight: "bolder"}), teamsLine(message)},
+		Body:    []teamsBlock{teamsLine(limit, teamsRun{Text: event.subject(), Weight: "bolder"}), teamsLine(limit, message)},
 		MSTeams: map[string]string{"width": "Full"},
 	}
 	for _, key := range slices.Sorted(maps.Keys(event.Metadata)) {
-		card.Body = append(card.Body, teamsLine(teamsRun{Text: key + ": ", Weight: "bolder"}, teamsRun{Text: event.Metadata[key]}))
+		card.Body = append(card.Body, teamsLine(limit, teamsRun{Text: key + ": ", Weight: "bolder"}, teamsRun{Text: event.Metadata[key]}))
 	}
-	return []post{newPost(teamsMessage{"message", []teamsAttachment{{"application/vnd.microsoft.card.adaptive", card}}})}
+	return teamsMessage{"message", []teamsAttachment{{"application/vnd.microsoft.card.adaptive", card}}}
 }
 
 type pagerDutyEvent struct {
@@ -176,20 +191,31 @@ type pagerDutyDetails struct {
 	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
+func newPagerDutyDetails(event fluxEvent, limit int) pagerDutyDetails {
+	details := pagerDutyDetails{Message: clip(event.Message, limit), Metadata: map[string]string{}}
+	for key, value := range event.Metadata {
+		details.Metadata[key] = clip(value, limit)
+	}
+	return details
+}
+
 // pagerDutyPosts keeps one incident for each object. An error opens it; other
 // news is a change event, and closes it if the object is ready.
 func pagerDutyPosts(to *endpoint, event fluxEvent) (posts []post) {
 	add := func(path string, e pagerDutyEvent) {
+		const maxBytes = 512_000
 		e.RoutingKey = to.channel
-		p := newPost(e)
+		p := fitted(maxBytes, func(limit int) any {
+			if e.Payload != nil {
+				e.Payload.Details = newPagerDutyDetails(event, limit)
+			}
+			return e
+		})
 		p.path = path
 		posts = append(posts, p)
 	}
 	incident := cmp.Or(string(event.Object.UID), clip(event.subject(), 255))
-	payload := &pagerDutyPayload{
-		Summary: clip(event.headline(), 1024), Source: event.Controller, Timestamp: event.Timestamp,
-		Details: pagerDutyDetails{event.Message, event.Metadata},
-	}
+	payload := &pagerDutyPayload{Summary: clip(event.headline(), 1024), Source: event.Controller, Timestamp: event.Timestamp}
 	if event.Severity == status.Error {
 		payload.Severity, payload.Component, payload.Group = status.Error, event.Object.Name, event.Object.Kind
 		add("/v2/enqueue", pagerDutyEvent{Action: "trigger", DedupKey: incident, Payload: payload})

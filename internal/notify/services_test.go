@@ -129,6 +129,19 @@ func TestDatadog(t *testing.T) {
 	}
 }
 
+func TestRequestsFitTheirService(t *testing.T) {
+	e := failure(strings.Repeat("<", 1<<20)) // six bytes each in JSON
+	e.Metadata = map[string]string{}
+	for i := range 30 {
+		e.Metadata[fmt.Sprint("event.toolkit.fluxcd.io/note", i)] = strings.Repeat("<", 5000)
+	}
+	for kind, limit := range map[string]int{"msteams": 28_000, "pagerduty": 512_000} {
+		if body := sendTo(t, kind, e)[0].body; len(body) > limit || !strings.Contains(string(body), "note29") {
+			t.Errorf("%s gets %d bytes", kind, len(body))
+		}
+	}
+}
+
 func TestRateLimitIsWaitedOut(t *testing.T) {
 	s := newSink(t, func(n int, w http.ResponseWriter, _ *http.Request) {
 		if n == 1 {
@@ -151,7 +164,7 @@ func TestCertificatesAndProxies(t *testing.T) {
 		alert("proxy"), secret("proxy", "address", proxy.URL),
 		provider("proxy", notifyv1.ProviderSpec{Type: "generic", Address: behind.URL, ProxySecretRef: &meta.LocalObjectReference{Name: "proxy"}}),
 		alert("old"), secret("old", "proxy", proxy.URL),
-		provider("old", notifyv1.ProviderSpec{Type: "generic", Address: behind.URL, SecretRef: &meta.LocalObjectReference{Name: "old"}}),
+		provider("old", notifyv1.ProviderSpec{Type: "generic", Address: behind.URL, Proxy: behind.URL, SecretRef: &meta.LocalObjectReference{Name: "old"}}),
 	).deliver(info("up"))
 	if err != nil {
 		t.Fatal(err)
