@@ -266,3 +266,11 @@ func TestTokenServersAnswerIsNotShown(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusalSaysWhichPermissionIsMissing(t *testing.T) {
+	w := &world{handler: func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, `{"errors":[{"code":"DENIED","message":"this role may not call ecr:ListImages"}]}`, http.StatusForbidden)
+	}}
+	_, err := registry.New(registry.Options{Transport: w}).Repository(repository("reg.test", "a")).Tags(t.Context())
+	wantError(t, err, reason.LoginRefused, "ecr:ListImages")
+}

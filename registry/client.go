@@ -221,6 +221,7 @@ func checkRedirect(req *http.Request, via []*http.Request) error {
 	if len(via) >= 10 {
 		return fmt.Errorf("%s redirects in a loop", via[0].URL.Host)
 	}
+	req.Header.Del("Referer") // its query may be a signature
 	if !mayShareLogin(via[0].URL, req.URL) {
 		req.Header.Del("Authorization")
 	}

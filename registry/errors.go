@@ -51,7 +51,11 @@ func (r *Remote) refusal(resp *http.Response, what string) error {
 	}
 	switch status := resp.StatusCode; {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		return denied(r.repo.String(), status, r.isAnonymous(resp.Request.Context()))
+		answer := statusText(status)
+		if status == http.StatusForbidden && said.Message != "" { // the clouds name the missing permission
+			answer += fmt.Sprintf(": %.300q", transport.Redact(said.Message))
+		}
+		return denied(r.repo.String(), answer, r.isAnonymous(resp.Request.Context()))
 	case said.Code == "NAME_UNKNOWN" || status == http.StatusNotFound && what == "",
 		said.Code == "NOT_FOUND" && strings.HasPrefix(said.Message, "repository "): // Harbor has one code for both
 		return r.noRepository()
@@ -76,12 +80,12 @@ func (r *Remote) noRepository() error {
 		WithFix("check the name; some registries also hide a repository from a login that may not read it").Err(nil)
 }
 
-func denied(subject string, status int, anonymous bool) error {
+func denied(subject, answer string, anonymous bool) error {
 	if anonymous {
-		return reason.New(reason.LoginRefused, "%s needs authentication, or does not exist (%s)", subject, statusText(status)).
+		return reason.New(reason.LoginRefused, "%s needs authentication, or does not exist (%s)", subject, answer).
 			WithFix("check the name, or give a login for this host in the Secret that secretRef names").Err(ErrDenied)
 	}
-	return reason.New(reason.LoginRefused, "authentication failed for %s (%s)", subject, statusText(status)).
+	return reason.New(reason.LoginRefused, "authentication failed for %s (%s)", subject, answer).
 		WithFix("check the user name and the password or token, and that they give access to this repository").Err(ErrDenied)
 }
 
