@@ -11,9 +11,12 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/tagtide/tagtide/reason"
 )
 
 // Provider is a kind of forge.
@@ -175,9 +178,16 @@ func (c *Client) Create(ctx context.Context, p Proposal) (PullRequest, error) {
 	return c.Update(ctx, pr, p)
 }
 
+// draftMark starts the title of what GitLab or Gitea will not merge.
+var draftMark = regexp.MustCompile(`(?i)^(draft:|\[draft\]|\(draft\)|wip:|\[wip\])`)
+
 // Update gives pr the title, body and labels of p, and sends nothing if it has
-// them. Labels that people added stay. On failure it returns pr as it then is.
+// them. Labels that people added stay, and so does a title's mark of a draft.
+// On failure it returns pr as it then is.
 func (c *Client) Update(ctx context.Context, pr PullRequest, p Proposal) (PullRequest, error) {
+	if !draftMark.MatchString(strings.TrimSpace(p.Title)) {
+		p.Title = draftMark.FindString(pr.Title) + " " + p.Title
+	}
 	p = c.fit(p)
 	if pr.Title != p.Title || normalise(pr.Body) != p.Body {
 		if err := c.api.edit(ctx, pr.Number, p.Title, p.Body); err != nil {
@@ -216,6 +226,10 @@ func (c *Client) Close(ctx context.Context, number int64, comment string) error 
 func (c *Client) fail(doing string, err error) error {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
+	}
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		err = reason.New(reason.DownloadTooLarge, "the answer is larger than the limit of %d MiB", maxAnswer>>20).
+			WithFix("check that the address is that of the forge's API").Err(nil)
 	}
 	return fmt.Errorf("%s in %s: %w", doing, c.name, err)
 }

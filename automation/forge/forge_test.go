@@ -65,6 +65,10 @@ func TestGitea(t *testing.T) {
 		gitea.API(t, "GET", api, nil, &state)
 		return !state.Empty
 	})
+	// Anyone who can read the repository can open one this way, with no branch.
+	work := repo.Work(t, "main")
+	work.Git(t, "commit", "--allow-empty", "-m", "By AGit")
+	work.Git(t, "push", "origin", "HEAD:refs/for/main/topic")
 	testLifeCycle(t, site{
 		opts:   forge.Options{Provider: forge.Gitea, GitURL: repo.URL, Token: fixedToken(gitea.Token), Transport: smallPages},
 		branch: func(name string) string { return commit("main", name, name) },

@@ -32,6 +32,9 @@ type gateway struct {
 // gitHubWriteGap keeps writes under GitHub's secondary rate limits.
 const gitHubWriteGap = time.Second
 
+// maxAnswer has room for a full page of pull requests with the longest bodies.
+const maxAnswer = 128 << 20
+
 func newGateway(opts Options, at location) *gateway {
 	if opts.Transport == nil {
 		opts.Transport = transport.Default()
@@ -68,18 +71,20 @@ func (g *gateway) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	req = req.Clone(ctx)
-	switch g.opts.Provider {
-	case GitLab:
-		req.Header.Set("Private-Token", token)
-	case Gitea:
-		req.Header.Set("Authorization", "token "+token)
-	default:
-		req.Header.Set("Authorization", "Bearer "+token)
+	req = req.Clone(transport.OwnQuota(ctx))
+	scheme := "Bearer " // GitLab's Private-Token would not take the OAuth tokens of credential helpers
+	if g.opts.Provider == Gitea {
+		scheme = "token "
 	}
+	req.Header.Del("Private-Token")
+	req.Header.Set("Authorization", scheme+token)
 	resp, err := g.opts.Transport.RoundTrip(req)
-	if err != nil || resp.StatusCode < http.StatusBadRequest {
-		return resp, err
+	if err != nil {
+		return nil, err
+	}
+	if resp.StatusCode < http.StatusBadRequest {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxAnswer)
+		return resp, nil
 	}
 	defer transport.Discard(resp)
 	return nil, g.refusal(resp)

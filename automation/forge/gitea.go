@@ -38,7 +38,8 @@ func (g *giteaAPI) page(ctx context.Context, q query, number int) ([]PullRequest
 	}
 	var found []PullRequest
 	for _, pr := range listed {
-		if pr != nil && pr.Head != nil && pr.Base != nil && pr.Head.RepoID == pr.Base.RepoID {
+		// One that was pushed to refs/for/ (AGit) has no branch, and may be any reader's.
+		if pr != nil && pr.Head != nil && pr.Base != nil && pr.Head.RepoID == pr.Base.RepoID && pr.Head.Name != "" {
 			found = append(found, fromGitea(pr))
 		}
 	}

@@ -3,10 +3,12 @@ package forge_test
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -123,6 +125,65 @@ func TestRateLimits(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A forge's quota is the token's: it must hold up neither Git nor another token.
+func TestARateLimitDoesNotPauseTheHost(t *testing.T) {
+	for _, header := range []http.Header{
+		{"X-Ratelimit-Remaining": {"0"}, "X-Ratelimit-Reset": {fmt.Sprint(time.Now().Add(time.Hour).Unix())}},
+		{"Retry-After": {"3600"}},
+	} {
+		var refused atomic.Int64
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if r.Header.Get("Authorization") == "Bearer spent" {
+				refused.Add(1)
+				maps.Copy(w.Header(), header)
+				w.WriteHeader(http.StatusTooManyRequests)
+			}
+			fmt.Fprint(w, "[]")
+		}))
+		defer server.Close()
+		list := func(token string) error {
+			opts := forge.Options{Provider: forge.GitHub, GitURL: server.URL + "/org/fleet", Token: fixedToken(token)}
+			_, err := must(forge.New(opts)).ListOpen(t.Context(), "main")
+			return err
+		}
+		wantError(t, list("spent"), reason.RateLimited, "until")
+		if err := list("other"); err != nil || refused.Load() != 1 {
+			t.Errorf("%v: %d requests were refused, and another token got %v", header, refused.Load(), err)
+		}
+	}
+}
+
+func TestADraftStaysADraft(t *testing.T) {
+	f := newFake(forge.GitLab)
+	client := must(forge.New(f.site().opts))
+	for _, tc := range [][3]string{
+		{"Draft: Bump to 1", "Bump to 2", "Draft: Bump to 2"},
+		{"[WIP] Bump to 1", "Bump to 2", "[WIP] Bump to 2"},
+		{"Draft: Bump to 1", "Draft: Bump to 2", "Draft: Bump to 2"},
+		{"Drafts to 1", "Bump to 2", "Bump to 2"},
+	} {
+		p := forge.Proposal{Head: tc[0] + tc[1], Base: "main", Title: tc[0]}
+		pr := must(client.Create(t.Context(), p))
+		p.Title = tc[1]
+		if got := must(client.Update(t.Context(), pr, p)).Title; got != tc[2] {
+			t.Errorf("%q became %q, want %q", tc[0], got, tc[2])
+		}
+	}
+}
+
+type blanks struct{}
+
+func (blanks) Read(p []byte) (int, error) { return copy(p, strings.Repeat(" ", len(p))), nil }
+
+func TestAnOversizedAnswerIsRefused(t *testing.T) {
+	opts := newFake(forge.Gitea).site().opts
+	opts.Transport = roundTripFunc(func(req *http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: 200, Request: req, Body: io.NopCloser(io.LimitReader(blanks{}, 129<<20))}, nil
+	})
+	_, err := must(forge.New(opts)).ListOpen(t.Context(), "main")
+	wantError(t, err, reason.DownloadTooLarge, "128 MiB")
 }
 
 func TestGitHubWritesAreASecondApart(t *testing.T) {

@@ -1,12 +1,12 @@
 package forge
 
 import (
-	"cmp"
 	"fmt"
 	"net/url"
 	"path"
 	"strings"
 
+	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/transport"
 )
 
@@ -21,18 +21,15 @@ type location struct {
 func (l location) owner() string { return path.Dir(l.path) }
 func (l location) name() string  { return path.Base(l.path) }
 
-// sshHosts serve SSH on port 443 for the sites that they map to.
-var sshHosts = map[string]string{"ssh.github.com": "github.com", "altssh.gitlab.com": "gitlab.com"}
-
 func locate(opts Options) (location, error) {
 	if opts.Provider != GitHub && opts.Provider != GitLab && opts.Provider != Gitea {
 		return location{}, fmt.Errorf("unknown provider %q; use github, gitlab or gitea", opts.Provider)
 	}
-	git, err := url.Parse(opts.GitURL)
-	if err != nil || git.Host == "" || !strings.Contains(strings.Trim(git.Path, "/"), "/") {
+	remote, err := url.Parse(opts.GitURL)
+	if err != nil || remote.Host == "" || !strings.Contains(strings.Trim(remote.Path, "/"), "/") {
 		return location{}, fmt.Errorf("the Git URL %q does not name a host, an owner and a repository", transport.Redact(opts.GitURL))
 	}
-	at := location{base: site(git), path: strings.TrimSuffix(strings.Trim(git.Path, "/"), ".git")}
+	at := location{base: site(remote), path: strings.TrimSuffix(strings.Trim(remote.Path, "/"), ".git")}
 	if opts.Provider != GitLab { // what comes before the owner is where the site is mounted
 		parts := strings.Split(at.path, "/")
 		at.base.Path, at.path = path.Join("/", path.Join(parts[:len(parts)-2]...)), path.Join(parts[len(parts)-2:]...)
@@ -49,7 +46,7 @@ func locate(opts Options) (location, error) {
 		at.base.Path = strings.TrimSuffix(at.base.Path, "/api/v1")
 	case opts.Provider == GitLab:
 		at.base.Path = strings.TrimSuffix(at.base.Path, "/api/v4")
-		if git.Scheme != "ssh" {
+		if remote.Scheme != "ssh" {
 			at.path = strings.TrimPrefix(at.path, strings.TrimPrefix(at.base.Path, "/")+"/")
 		}
 	case host == "github.com" || strings.HasSuffix(host, ".ghe.com") && !strings.HasPrefix(host, "api."):
@@ -62,10 +59,9 @@ func locate(opts Options) (location, error) {
 }
 
 // site returns the web address that goes with a Git URL.
-func site(git *url.URL) *url.URL {
-	if git.Scheme != "ssh" {
-		return &url.URL{Scheme: git.Scheme, Host: strings.ToLower(git.Host)}
+func site(remote *url.URL) *url.URL {
+	if remote.Scheme != "ssh" {
+		return &url.URL{Scheme: remote.Scheme, Host: strings.ToLower(remote.Host)}
 	}
-	host := strings.ToLower(strings.TrimSuffix(git.Host, ":"+git.Port()))
-	return &url.URL{Scheme: "https", Host: cmp.Or(sshHosts[host], host)}
+	return &url.URL{Scheme: "https", Host: git.WebHost(strings.TrimSuffix(remote.Host, ":"+remote.Port()))}
 }

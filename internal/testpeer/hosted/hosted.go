@@ -16,7 +16,8 @@ import (
 	"github.com/tagtide/tagtide/automation/forge"
 )
 
-// Token is the one that a forge admits.
+// Token is the one that a forge admits. On GitLab it is an OAuth token, which
+// is no Private-Token.
 const Token = "token"
 
 // Forge is one of the two. It holds its lock while it answers.
@@ -86,8 +87,7 @@ func (f *Forge) ServeHTTP(w http.ResponseWriter, req *http.Request) {
 	}
 	switch {
 	case f.Fault != nil && f.Fault(w, req):
-	case f.Provider == forge.GitHub && req.Header.Get("Authorization") != "Bearer "+Token,
-		f.Provider == forge.GitLab && req.Header.Get("Private-Token") != Token:
+	case req.Header.Get("Authorization") != "Bearer "+Token, req.Header.Get("Private-Token") != "":
 		answer(w, 401, object{"message": "Bad credentials"})
 	default:
 		f.API.ServeHTTP(w, req)
