@@ -60,15 +60,14 @@ func (d *directory) swap(ctx context.Context, name string, data []byte, version 
 	if err != nil {
 		return "", err
 	}
-	defer discard(f)
-	if _, err := f.Write(data); err != nil {
-		return "", err
+	if _, err = f.Write(data); err == nil {
+		err = d.install(f, name, func(rename func() error) error { return d.ifAt(ctx, name, version, rename) })
 	}
-	err = d.install(f, name, func(rename func() error) error { return d.ifAt(ctx, name, version, rename) })
 	if err != nil {
+		discard(f)
 		return "", err
 	}
-	return digest.FromBytes(data).Encoded(), nil
+	return digest.FromBytes(data).Encoded(), f.Close()
 }
 
 func (d *directory) remove(ctx context.Context, name, version string) error {

@@ -173,6 +173,7 @@ func (a *App) buildEngine() (err error) {
 		NoCrossNamespaceRefs: c.NoCrossNamespaceRefs, RequireGate: c.RequireGate, Limits: c.Limits,
 	})
 	a.Images.Bind(a.Engine)
+	a.keeper.YieldTo(a.Engine.Busy)
 	maps.Copy(handlers, a.Images.Handlers())
 
 	updater := automation.New(automation.Options{

@@ -30,6 +30,13 @@ func (e *Engine) Runs(kind objects.Kind) bool {
 	return e.terms[kind] != nil
 }
 
+// Busy reports whether any object is queued or running.
+func (e *Engine) Busy() bool {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.lanes) > 0
+}
+
 // Block returns why nothing may be committed now, or nil.
 func (e *Engine) Block() *reason.Reason {
 	e.mu.Lock()

@@ -9,10 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/storage"
@@ -26,6 +23,11 @@ const (
 	retryAfter = 2 * time.Second
 	// writers is how many records are written at once. Their syncs overlap.
 	writers = 32
+	// maxFailures ends a flush.
+	maxFailures = writers / 2
+	// batch is how many records are written between two pauses while there is
+	// other work. A start leaves thousands, whose syncs would hold up its commit.
+	batch = 64
 )
 
 // Options configure a [Keeper].
@@ -51,6 +53,7 @@ type Keeper struct {
 	known  map[storage.Key]known
 	listed bool
 	queue  map[storage.Key]*save
+	busy   func() bool
 	// outage is the store's last failure. Loads repeat it until retryAt.
 	outage  error
 	retryAt time.Time
@@ -65,16 +68,21 @@ type known struct {
 	seen    bool
 	version string
 	sum     sum
-	// sent is the last write, which may have arrived although it failed.
-	sent sum
+	// sent is the last write, which may have arrived although it failed. Unsure
+	// says that it did fail.
+	sent   sum
+	unsure bool
 	// merged is set while the stored value holds things that its owner here lacks.
 	merged bool
 }
 
 type save struct {
-	data  []byte
-	merge func(stored, ours []byte) ([]byte, error) // may be nil
+	// data returns nil for a value that does not encode.
+	data  func() []byte
+	merge mergeFunc // may be nil
 }
+
+type mergeFunc func(stored, ours []byte) ([]byte, error)
 
 // New starts a keeper. On a read-only store, saves stay in memory.
 func New(store *storage.Store, o Options) *Keeper {
@@ -88,9 +96,17 @@ func New(store *storage.Store, o Options) *Keeper {
 		stop:  func() { cancel(); writer.Wait() },
 		known: map[storage.Key]known{},
 		queue: map[storage.Key]*save{},
+		busy:  func() bool { return false },
 	}
 	writer.Go(func() { k.writeBehind(ctx) })
 	return k
+}
+
+// YieldTo has a long queue written slowly for as long as busy says so.
+func (k *Keeper) YieldTo(busy func() bool) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.busy = busy
 }
 
 // Close stops the writer, and abandons the saves that were not flushed.
@@ -107,157 +123,13 @@ func (k *Keeper) Reset() {
 	clear(k.known)
 }
 
-// Flush writes everything that was saved before the call. If it fails, the
-// saves stay queued.
-func (k *Keeper) Flush(ctx context.Context) error {
-	if k.store.ReadOnly() {
-		return nil
-	}
-	select {
-	case k.turn <- struct{}{}:
-		defer func() { <-k.turn }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	k.mu.Lock()
-	keys := make([]storage.Key, 0, len(k.queue))
-	for key := range k.queue {
-		keys = append(keys, key)
-	}
-	k.mu.Unlock()
-
-	// One record that cannot be written must not hold back the others, but an
-	// outage must not cost a timeout for each.
-	var failures atomic.Int32
-	var group errgroup.Group
-	group.SetLimit(writers)
-	for _, key := range keys {
-		group.Go(func() error {
-			if failures.Load() >= writers/2 {
-				return nil
-			}
-			err := k.write(ctx, key)
-			if err != nil {
-				failures.Add(1)
-			}
-			return err
-		})
-	}
-	return group.Wait()
-}
-
-func (k *Keeper) writeBehind(ctx context.Context) {
-	failing := false
-	for {
-		pause := retryAfter
-		if !failing {
-			pause = settle
-			select {
-			case <-k.wake:
-			case <-ctx.Done():
-			}
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return
-		}
-		err := k.Flush(ctx)
-		switch {
-		case ctx.Err() != nil:
-		case err != nil && !failing:
-			k.log.Warn("state cannot be saved; it is kept in memory and tried again", "error", err)
-		case err == nil && failing:
-			k.log.Info("state is being saved again", "store", k.store.String())
-		}
-		failing = err != nil
-	}
-}
-
-func (k *Keeper) enqueue(key storage.Key, s *save) {
-	hash := sha256.Sum256(s.data)
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.queue[key] == nil && k.known[key].sum == hash {
-		return
-	}
-	k.queue[key] = s
-	select {
-	case k.wake <- struct{}{}:
-	default:
-	}
-}
-
-// write stores a queued save, and takes it off the queue unless the store fails.
-func (k *Keeper) write(ctx context.Context, key storage.Key) error {
-	k.mu.Lock()
-	s, last := k.queue[key], k.known[key]
-	k.mu.Unlock()
-
-	err := k.swap(ctx, key, s, &last)
-	if errors.Is(err, storage.ErrNewerFormat) {
-		k.log.Error("state is not saved", "error", err)
-		err = nil
-	}
-
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.known[key] = last
-	if err == nil && k.queue[key] == s {
-		delete(k.queue, key)
-	}
-	return err
-}
-
-// swap writes s without undoing another process's write, and updates last.
-func (k *Keeper) swap(ctx context.Context, key storage.Key, s *save, last *known) error {
-	put := func(data []byte, over string) error {
-		last.sent = sha256.Sum256(data)
-		version, err := k.store.Put(ctx, key, storage.Record{Data: data, Version: over})
-		if err == nil {
-			last.seen, last.version, last.sum = true, version, sha256.Sum256(s.data)
-		}
-		return err
-	}
-	sentBefore := last.sent
-	if !last.merged {
-		if err := put(s.data, last.version); !errors.Is(err, storage.ErrConflict) {
-			return err
-		}
-	}
-	for {
-		stored, err := k.store.Get(ctx, key)
-		data := s.data
-		switch {
-		case errors.Is(err, storage.ErrNotFound), errors.Is(err, storage.ErrCorrupt):
-		case err != nil:
-			return err
-		case s.merge != nil:
-			last.merged = true
-			if data, err = s.merge(stored.Data, s.data); err != nil {
-				k.log.Warn("a stored record does not decode and is replaced", "record", key.String(), "error", err)
-				data = s.data
-			}
-		case last.seen && sha256.Sum256(stored.Data) != sentBefore:
-			last.version, last.sum = stored.Version, sha256.Sum256(stored.Data)
-			if last.sum != sha256.Sum256(s.data) {
-				k.log.Warn("another process has written this record; its value stays", "record", key.String(), "store", k.store.String())
-			}
-			return nil
-		}
-		if err := put(data, stored.Version); !errors.Is(err, storage.ErrConflict) {
-			return err
-		}
-	}
-}
-
 // load returns a record's newest bytes, or nil if it has none.
 func (k *Keeper) load(ctx context.Context, key storage.Key) ([]byte, error) {
 	k.mu.Lock()
 	queued := k.queue[key]
 	k.mu.Unlock()
 	if queued != nil {
-		return queued.data, nil
+		return queued.data(), nil
 	}
 	if err := k.list(ctx); err != nil {
 		return nil, err

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -98,6 +99,32 @@ func TestSavesAreWrittenBehindAndOnlyWhenChanged(t *testing.T) {
 		restarted.save("a", "1")
 		if writes := p.store.Stats().Writes + restarted.store.Stats().Writes; writes != 1 {
 			t.Errorf("%d writes, want 1", writes)
+		}
+	})
+}
+
+func TestALongQueueYieldsToOtherWork(t *testing.T) {
+	inBubble(t, func(t *testing.T, _ string, next func() process) {
+		p := next()
+		var busy atomic.Bool
+		p.keeper.YieldTo(busy.Load)
+		for _, end := range []func(){
+			func() { busy.Store(false); time.Sleep(300 * time.Millisecond) },
+			func() { p.ok(p.keeper.Flush(t.Context())) },
+			func() { time.Sleep(time.Second) },
+		} {
+			busy.Store(true)
+			before := p.store.Stats().Writes
+			for i := range 200 {
+				p.tags.SaveShared(key(strconv.Itoa(i)), []string{time.Now().String()})
+			}
+			time.Sleep(300 * time.Millisecond)
+			early := p.store.Stats().Writes - before
+			end()
+			if all := p.store.Stats().Writes - before; early != 64 || all != 200 {
+				t.Errorf("%d records were written at once, and %d in all", early, all)
+			}
+			time.Sleep(time.Minute)
 		}
 	})
 }

@@ -94,17 +94,30 @@ func (t *Table[T]) News(ctx context.Context, seen map[objects.Key]string) (map[o
 // Save queues a value for writing, unless it is what the store has. The caller
 // may change the value afterwards.
 func (t *Table[T]) Save(object objects.Key, value T) {
-	key := StoreKey(object, t.part)
+	data := t.encode(object, value)
+	t.enqueue(object, func() []byte { return data })
+}
+
+// SaveShared is like Save, for a value that never changes. It is encoded only
+// when it is written, so a large one costs the caller no time and no memory.
+func (t *Table[T]) SaveShared(object objects.Key, value T) {
+	t.enqueue(object, func() []byte { return t.encode(object, value) })
+}
+
+func (t *Table[T]) encode(object objects.Key, value T) []byte {
 	data, err := json.Marshal(value)
 	if err != nil {
-		t.keeper.log.Error("state is not saved", "record", key.String(), "error", err)
-		return
+		t.keeper.log.Error("state is not saved", "record", StoreKey(object, t.part).String(), "error", err)
 	}
+	return data
+}
+
+func (t *Table[T]) enqueue(object objects.Key, data func() []byte) {
 	s := &save{data: data}
 	if t.Merge != nil {
 		s.merge = t.mergeJSON
 	}
-	t.keeper.enqueue(key, s)
+	t.keeper.enqueue(StoreKey(object, t.part), s)
 }
 
 func (t *Table[T]) mergeJSON(storedJSON, oursJSON []byte) ([]byte, error) {

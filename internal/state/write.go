@@ -1,0 +1,185 @@
+package state
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"maps"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tagtide/tagtide/storage"
+)
+
+// Flush writes everything that was saved before the call. If it fails, the
+// saves stay queued.
+func (k *Keeper) Flush(ctx context.Context) error { return k.flush(ctx, func() bool { return false }) }
+
+func (k *Keeper) flush(ctx context.Context, busy func() bool) error {
+	if k.store.ReadOnly() {
+		return nil
+	}
+	k.mu.Lock()
+	queued := slices.Collect(maps.Keys(k.queue))
+	k.mu.Unlock()
+
+	// One record that cannot be written must not hold back the others, but an
+	// outage must not cost a timeout for each.
+	var failures atomic.Int32
+	var first error
+	for keys := range slices.Chunk(queued, batch) {
+		if keys[0] != queued[0] && busy() {
+			pause(ctx, settle)
+		}
+		first = cmp.Or(first, k.writeBatch(ctx, keys, &failures))
+		if failures.Load() >= maxFailures || ctx.Err() != nil {
+			return cmp.Or(first, context.Cause(ctx))
+		}
+	}
+	return first
+}
+
+func (k *Keeper) writeBatch(ctx context.Context, keys []storage.Key, failures *atomic.Int32) error {
+	select {
+	case k.turn <- struct{}{}:
+		defer func() { <-k.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	var group errgroup.Group
+	group.SetLimit(writers)
+	for _, key := range keys {
+		group.Go(func() error {
+			if failures.Load() >= maxFailures {
+				return nil
+			}
+			err := k.write(ctx, key)
+			if err != nil {
+				failures.Add(1)
+			}
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+func pause(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func (k *Keeper) writeBehind(ctx context.Context) {
+	failing := false
+	for {
+		wait := retryAfter
+		if !failing {
+			wait = settle
+			select {
+			case <-k.wake:
+			case <-ctx.Done():
+			}
+		}
+		if !pause(ctx, wait) {
+			return
+		}
+		k.mu.Lock()
+		busy := k.busy
+		k.mu.Unlock()
+		err := k.flush(ctx, busy)
+		switch {
+		case ctx.Err() != nil:
+		case err != nil && !failing:
+			k.log.Warn("state cannot be saved; it is kept in memory and tried again", "error", err)
+		case err == nil && failing:
+			k.log.Info("state is being saved again", "store", k.store.String())
+		}
+		failing = err != nil
+	}
+}
+
+func (k *Keeper) enqueue(key storage.Key, s *save) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.queue[key] = s
+	select {
+	case k.wake <- struct{}{}:
+	default:
+	}
+}
+
+// write stores a queued save, and takes it off the queue unless the store fails.
+func (k *Keeper) write(ctx context.Context, key storage.Key) (err error) {
+	k.mu.Lock()
+	s, last := k.queue[key], k.known[key]
+	k.mu.Unlock()
+	if s == nil {
+		return nil // another flush has been quicker
+	}
+
+	if ours := s.data(); ours != nil && (last.unsure || sha256.Sum256(ours) != last.sum) {
+		err = k.swap(ctx, key, ours, s.merge, &last)
+		last.unsure = err != nil
+	}
+	if errors.Is(err, storage.ErrNewerFormat) {
+		k.log.Error("state is not saved", "error", err)
+		err = nil
+	}
+
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.known[key] = last
+	if err == nil && k.queue[key] == s {
+		delete(k.queue, key)
+	}
+	return err
+}
+
+// swap writes ours without undoing another process's write, and updates last.
+func (k *Keeper) swap(ctx context.Context, key storage.Key, ours []byte, merge mergeFunc, last *known) error {
+	put := func(data []byte, over string) error {
+		last.sent = sha256.Sum256(data)
+		version, err := k.store.Put(ctx, key, storage.Record{Data: data, Version: over})
+		if err == nil {
+			last.seen, last.version, last.sum = true, version, sha256.Sum256(ours)
+		}
+		return err
+	}
+	sentBefore := last.sent
+	if !last.merged {
+		if err := put(ours, last.version); !errors.Is(err, storage.ErrConflict) {
+			return err
+		}
+	}
+	for {
+		stored, err := k.store.Get(ctx, key)
+		data := ours
+		switch {
+		case errors.Is(err, storage.ErrNotFound), errors.Is(err, storage.ErrCorrupt):
+		case err != nil:
+			return err
+		case merge != nil:
+			last.merged = true
+			if data, err = merge(stored.Data, ours); err != nil {
+				k.log.Warn("a stored record does not decode and is replaced", "record", key.String(), "error", err)
+				data = ours
+			}
+		case last.seen && sha256.Sum256(stored.Data) != sentBefore:
+			last.version, last.sum = stored.Version, sha256.Sum256(stored.Data)
+			if last.sum != sha256.Sum256(ours) {
+				k.log.Warn("another process has written this record; its value stays", "record", key.String(), "store", k.store.String())
+			}
+			return nil
+		}
+		if err := put(data, stored.Version); !errors.Is(err, storage.ErrConflict) {
+			return err
+		}
+	}
+}
