@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"maps"
 	"math"
 	"slices"
@@ -28,10 +27,7 @@ const (
 // Refs lists the remote's references. An annotated tag's commit is listed under
 // the tag's name plus ^{}.
 func (r *Repo) Refs(ctx context.Context) (map[string]Hash, error) {
-	err := r.talk(ctx, uploadPack, func(s *session) error {
-		r.listed = s.refs
-		return nil
-	})
+	err := r.talk(ctx, uploadPack, func(*session) error { return nil })
 	return r.listed, err
 }
 
@@ -85,8 +81,18 @@ func (r *Repo) Fetch(ctx context.Context, ref gitremote.Ref) (Revision, error) {
 	return v, r.store.setTip(v.ref, v.Commit)
 }
 
-// Listed returns where the latest Fetch or Refs of this use saw a reference; zero if nowhere.
+// Listed returns where the latest Fetch, Refs or Push of this use saw a reference; zero if nowhere.
 func (r *Repo) Listed(ref string) Hash { return r.listed[ref] }
+
+// InReview reports whether that list has a commit as a change of Gerrit's or the head of a pull request.
+func (r *Repo) InReview(commit Hash) bool {
+	for ref, h := range r.listed {
+		if h == commit && (strings.HasPrefix(ref, "refs/changes/") || strings.HasPrefix(ref, "refs/pull/")) {
+			return true
+		}
+	}
+	return false
+}
 
 func (r *Repo) fetchCommit(ctx context.Context, ref gitremote.Ref) (Revision, error) {
 	if !plumbing.IsHash(ref.Commit) {
@@ -216,7 +222,6 @@ func (r *Repo) download(ctx context.Context, depth int, choose func(*session) ([
 	state := &r.store.state
 	attempt := func(incremental bool) (tried bool, err error) {
 		err = r.talk(ctx, uploadPack, func(s *session) error {
-			r.listed = s.refs
 			wants, err := choose(s)
 			if err != nil || len(wants) == 0 {
 				return err
@@ -230,7 +235,7 @@ func (r *Repo) download(ctx context.Context, depth int, choose func(*session) ([
 			if err != nil {
 				return err
 			}
-			if err := r.store.add(func(w io.Writer) error { return r.copyPack(w, pack, limits) }); err != nil {
+			if err := r.addPack(s.ctx, pack, limits); err != nil {
 				return err
 			}
 			state.Shallow = slices.Compact(slices.Sorted(slices.Values(append(shallow, state.Shallow...))))

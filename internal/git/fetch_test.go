@@ -310,7 +310,7 @@ func TestCacheDirectories(t *testing.T) {
 
 	err = first.Use(t.Context(), remote, func(r *Repo) error {
 		for len(r.store.packs) < maxPacks {
-			if err := r.store.add(func(w io.Writer) error { _, err := w.Write(new(Draft).pack(false)); return err }); err != nil {
+			if err := r.addPack(t.Context(), bytes.NewReader(new(Draft).pack(false)), Limits{}); err != nil {
 				return err
 			}
 		}

@@ -2,8 +2,10 @@ package git
 
 import (
 	"bytes"
+	"crypto/sha1"
 	"errors"
 	"fmt"
+	"hash"
 	"io"
 	"io/fs"
 	"strconv"
@@ -29,22 +31,35 @@ func (r *Repo) Blob(h Hash) (content io.ReadCloser, size int64, err error) {
 	if content, err = o.Reader(); err != nil {
 		return nil, 0, damaged(h, err)
 	}
-	return objectReader{content, h}, o.Size(), nil
+	// The pack was hashed with collision detection when it came. This only finds damage since.
+	sum := sha1.New()
+	fmt.Fprintf(sum, "%s %d\x00", o.Type(), o.Size())
+	return &objectReader{ReadCloser: content, hash: h, sum: sum, left: o.Size()}, o.Size(), nil
 }
 
-// objectReader reports a failed read as damage to the cache.
+// objectReader reports a failed read, or content with another hash, as damage to the cache.
 type objectReader struct {
 	io.ReadCloser
 	hash Hash
+	sum  hash.Hash
+	left int64
 }
 
-func (o objectReader) Read(p []byte) (int, error) {
+func (o *objectReader) Read(p []byte) (int, error) {
 	n, err := o.ReadCloser.Read(p)
-	if err != nil && !errors.Is(err, io.EOF) {
-		err = damaged(o.hash, err)
+	o.sum.Write(p[:n])
+	o.left -= int64(n)
+	switch {
+	case err != nil && !errors.Is(err, io.EOF):
+		return 0, damaged(o.hash, err)
+	case (o.left <= 0 || err != nil) && Hash(o.sum.Sum(nil)) != o.hash:
+		// The last bytes are withheld, since a caller that has them all may look no further.
+		return 0, damaged(o.hash, errOtherContent)
 	}
 	return n, err
 }
+
+var errOtherContent = errors.New("its content has another hash")
 
 // Raw returns an object's content, without Git's type and size header.
 func (r *Repo) Raw(h Hash) ([]byte, error) {
@@ -64,6 +79,9 @@ func (r *Repo) commit(h Hash) (*object.Commit, error) {
 	o, err := r.store.object(h)
 	if err != nil {
 		return nil, err
+	}
+	if o.Hash() != h {
+		return nil, damaged(h, errOtherContent)
 	}
 	if o.Type() != plumbing.CommitObject {
 		return nil, fmt.Errorf("%s in %s is a %s, not a commit", h, r, o.Type())

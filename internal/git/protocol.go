@@ -42,6 +42,7 @@ type stream interface {
 
 // session is one advertisement, followed by at most one request.
 type session struct {
+	ctx    context.Context
 	stream stream
 	in     *bufio.Reader
 	refs   map[string]Hash
@@ -56,8 +57,9 @@ func (r *Repo) talk(ctx context.Context, service string, f func(*session) error)
 	stream, err := r.link.open(step, r, service)
 	if err == nil {
 		defer stream.Close()
-		s := &session{stream: stream, in: bufio.NewReader(stream)}
+		s := &session{ctx: step, stream: stream, in: bufio.NewReader(stream)}
 		if err = s.readAdvertisement(); err == nil {
+			r.listed = s.refs
 			err = f(s)
 		}
 	}

@@ -1,6 +1,7 @@
 package git
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -29,6 +30,8 @@ type Update struct {
 	// Draft holds New, unless the server has that commit already.
 	Draft   *Draft
 	Options map[string]string
+	// Beside, if set, is another reference that must exist.
+	Beside string
 }
 
 // Push sends an update. See [ErrMoved] and [ErrSent].
@@ -47,7 +50,7 @@ func (r *Repo) Push(ctx context.Context, u Update) error {
 	})()
 
 	err := r.talk(flight, receivePack, func(s *session) error {
-		if s.refs[u.Ref] != u.Old {
+		if s.refs[u.Ref] != u.Old || u.Beside != "" && s.refs[u.Beside].IsZero() {
 			return reason.New(reason.GitBranchMoved, "%s of %s has moved", u.Ref, r).Err(ErrMoved)
 		}
 		if len(u.Options) > 0 && !s.can("push-options") {
@@ -68,7 +71,7 @@ func (r *Repo) Push(ctx context.Context, u Update) error {
 		return sentError{err}
 	}
 	if err == nil && u.Draft != nil {
-		r.keep(u)
+		r.keep(ctx, u)
 	}
 	return err
 }
@@ -121,12 +124,8 @@ func (r *Repo) readReport(s *session, ref string) error {
 
 // keep adds a pushed commit to the cache. If that fails, the cache is only
 // behind the server, as it is after anyone else's push.
-func (r *Repo) keep(u Update) {
-	err := r.store.add(func(w io.Writer) error {
-		_, err := w.Write(u.Draft.pack(false))
-		return err
-	})
-	if err == nil {
+func (r *Repo) keep(ctx context.Context, u Update) {
+	if r.addPack(context.WithoutCancel(ctx), bytes.NewReader(u.Draft.pack(false)), Limits{}) == nil {
 		_ = r.store.setTip(u.Ref, u.New)
 	}
 }

@@ -43,10 +43,10 @@ func (v Revision) String() string {
 // Branch returns the branch whose head ref selects, if it selects one.
 func Branch(ref gitremote.Ref) (string, bool) {
 	_, full := refName(ref)
-	if ref.Commit != "" {
-		return "", false
+	if branch, ok := strings.CutPrefix(full, Heads); ok && ref.Commit == "" {
+		return branch, true
 	}
-	return strings.CutPrefix(full, Heads)
+	return "", false
 }
 
 // Follows reports whether a push to a full reference can change what ref selects.

@@ -1,6 +1,7 @@
 package git
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -34,9 +35,18 @@ func (l *sshLink) close() {
 
 func (l *sshLink) open(ctx context.Context, r *Repo, service string) (stream, error) {
 	if l.client != nil {
-		// The server may have closed the connection since its last use.
-		if s, err := l.start(ctx, r, service); err == nil || ctx.Err() != nil {
-			return s, err
+		// The server may have closed the connection since its last use, or serve
+		// only one command on each. Nothing has been sent, so another try is safe.
+		s, err := l.start(ctx, r, service)
+		if err == nil {
+			if _, err = s.stdout.Peek(1); err == nil {
+				return s, nil
+			}
+			_ = s.Close()
+			l.close()
+		}
+		if ctx.Err() != nil {
+			return nil, err
 		}
 	}
 	client, err := dialSSH(ctx, r)
@@ -47,7 +57,7 @@ func (l *sshLink) open(ctx context.Context, r *Repo, service string) (stream, er
 	return l.start(ctx, r, service)
 }
 
-func (l *sshLink) start(ctx context.Context, r *Repo, service string) (_ stream, err error) {
+func (l *sshLink) start(ctx context.Context, r *Repo, service string) (_ *sshStream, err error) {
 	client := l.client
 	l.idle.Stop()
 	s := &sshStream{repo: r, link: l, service: service, stop: context.AfterFunc(ctx, func() { _ = client.Close() })}
@@ -64,9 +74,11 @@ func (l *sshLink) start(ctx context.Context, r *Repo, service string) (_ stream,
 	if s.stdin, err = s.session.StdinPipe(); err != nil {
 		return nil, err
 	}
-	if s.stdout, err = s.session.StdoutPipe(); err != nil {
+	stdout, err := s.session.StdoutPipe()
+	if err != nil {
 		return nil, err
 	}
+	s.stdout = bufio.NewReader(stdout)
 	path := r.url.Path
 	if strings.HasPrefix(path, "/~") {
 		path = path[1:]
@@ -80,7 +92,7 @@ type sshStream struct {
 	service string
 	session *ssh.Session
 	stdin   io.WriteCloser
-	stdout  io.Reader
+	stdout  *bufio.Reader
 	stderr  messages
 	stop    func() bool
 

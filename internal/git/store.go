@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -32,7 +31,7 @@ var errDamaged = errors.New("the Git cache is damaged")
 
 // store is a directory of numbered packs, one for each fetch or push. It holds
 // the whole tree of every commit that it holds. Nothing is synced to disk:
-// whatever a crash tears fails its checksum, and the store is dropped.
+// whatever a crash tears fails its hash when it is read, and the store is dropped.
 type store struct {
 	dir     string
 	loaded  bool
@@ -141,8 +140,8 @@ func (s *store) setTip(ref string, commit Hash) error {
 	return os.WriteFile(filepath.Join(s.dir, "state.json"), data, 0o600)
 }
 
-// add indexes the pack that write produces. A failure leaves the store as it was.
-func (s *store) add(write func(io.Writer) error) (err error) {
+// add keeps the pack that write produces and indexes. A failure leaves the store as it was.
+func (s *store) add(write func(*os.File) (*idxfile.MemoryIndex, error)) (err error) {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
@@ -156,16 +155,13 @@ func (s *store) add(write func(io.Writer) error) (err error) {
 			_ = os.Remove(f.Name()) // the next pack replaces it in any case
 		}
 	}()
-	if err := write(f); err != nil {
+	index, err := write(f)
+	if err != nil {
 		return err
 	}
 	info, err := f.Stat()
 	if err != nil {
 		return err
-	}
-	index, err := indexPack(io.NewSectionReader(f, 0, info.Size()))
-	if err != nil {
-		return fmt.Errorf("reading the pack: %w", err)
 	}
 	var encoded bytes.Buffer
 	if _, err := idxfile.NewEncoder(&encoded).Encode(index); err != nil {
@@ -176,18 +172,6 @@ func (s *store) add(write func(io.Writer) error) (err error) {
 	}
 	s.packs, s.state.Packs = append(s.packs, &pack{index: index}), append(s.state.Packs, info.Size())
 	return nil
-}
-
-func indexPack(pack io.ReadSeeker) (*idxfile.MemoryIndex, error) {
-	var w idxfile.Writer
-	parser, err := packfile.NewParser(packfile.NewScanner(pack), &w)
-	if err != nil {
-		return nil, err
-	}
-	if _, err := parser.Parse(); err != nil {
-		return nil, err
-	}
-	return w.Index()
 }
 
 // find returns the number of the newest pack that holds h, or -1.
