@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/chartlock"
 	"github.com/tagtide/tagtide/internal/replace"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -41,13 +42,13 @@ func editFile(f *marker.File, decide func(marker.Group) marker.Decision, read fu
 	}
 	edited, outcomes := plan.Apply(old)
 	var lockEdits []replace.File
-	if lockPath, ok := marker.LockPath(f.Path); ok {
+	if lockPath, ok := chartlock.Path(f.Path); ok {
 		lock, err := read(lockPath)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return changes{}, err
 		}
 		if err == nil {
-			if followed, err := marker.FollowLock(old, edited, lock); err != nil {
+			if followed, err := chartlock.Follow(old, edited, lock); err != nil {
 				why, _ := reason.Of(err)
 				edited, outcomes = f.Plan(holdCharts(decide, why)).Apply(old)
 			} else if !bytes.Equal(lock, followed) {

@@ -16,7 +16,7 @@ const maxFileBytes = 16 << 20
 // scanFile returns a file's markers and, unless it is too large, its content.
 func scanFile(path string, content io.Reader, size int64) (marker.File, []byte, error) {
 	if size > maxFileBytes {
-		dead, err := firstMention(content)
+		dead, err := firstMention(path, content)
 		return marker.File{Path: path, Dead: dead}, nil, err
 	}
 	// Reading to the end keeps all of a file that has grown since it was measured.
@@ -28,7 +28,7 @@ func scanFile(path string, content io.Reader, size int64) (marker.File, []byte, 
 }
 
 // firstMention streams a file that is too large, and reports its first marker as dead.
-func firstMention(content io.Reader) ([]marker.Marker, error) {
+func firstMention(path string, content io.Reader) ([]marker.Outcome, error) {
 	lines := bufio.NewReaderSize(content, 64<<10)
 	for line := 1; ; {
 		text, err := lines.ReadSlice('\n')
@@ -36,7 +36,7 @@ func firstMention(content io.Reader) ([]marker.Marker, error) {
 		case bytes.Contains(text, []byte("$imagepolicy")) || bytes.Contains(text, []byte("$chartpolicy")):
 			why := reason.New(reason.FileTooLarge, "the file is larger than the limit of %d MiB, so none of its markers is followed", maxFileBytes>>20).
 				WithFix("move the marked values to a smaller file")
-			return []marker.Marker{{Line: line, Problem: why}}, nil
+			return []marker.Outcome{{File: path, Line: line, State: marker.Dead, Reason: why}}, nil
 		case err == nil:
 			line++
 		case errors.Is(err, io.EOF):

@@ -46,15 +46,15 @@ func apparentMarker(text string) (comment string, ok bool) {
 
 func isBlank(s string) bool { return strings.TrimSpace(s) == "" }
 
-// parseComment reads a marker's JSON. It sets Problem if that is not valid.
+// parseComment reads a marker's JSON. It sets problem if that is not valid.
 func parseComment(comment string) Marker {
-	m := Marker{Kind: Image}
+	m := Marker{kind: Image}
 	key := imageKey
 	if strings.Contains(strings.ToLower(comment), chartKey) {
-		m.Kind, key = Chart, chartKey
+		m.kind, key = Chart, chartKey
 	}
 	malformed := func(format string, args ...any) Marker {
-		m.Problem = reason.New(reason.MarkerMalformed, format, args...).
+		m.problem = reason.New(reason.MarkerMalformed, format, args...).
 			WithFix(`write {%q: "namespace:policy"}, with nothing else in the comment`, key)
 		return m
 	}
@@ -62,38 +62,38 @@ func parseComment(comment string) Marker {
 	var fields map[string]string
 	err := json.Unmarshal([]byte(comment), &fields)
 	if _, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		m.Problem = reason.New(reason.MarkerMalformed, "the marker is malformed: its JSON has a value that is not a string").
+		m.problem = reason.New(reason.MarkerMalformed, "the marker is malformed: its JSON has a value that is not a string").
 			WithFix(`put each value in quotes, as in "hold": "true"`)
 		return m
 	} else if err != nil {
 		return malformed("the marker is malformed: it is not a JSON object of strings (%v)", err)
 	}
 	var found bool
-	if m.Setter, found = fields[key]; !found {
+	if m.setter, found = fields[key]; !found {
 		return malformed("the marker has no key %q, in lower case", key)
 	}
-	if _, both := fields[imageKey]; both && m.Kind == Chart {
+	if _, both := fields[imageKey]; both && m.kind == Chart {
 		return malformed("the marker names both an image policy and a chart policy")
 	}
-	namespace, rest, _ := strings.Cut(m.Setter, ":")
+	namespace, rest, _ := strings.Cut(m.setter, ":")
 	policy, part, hasPart := strings.Cut(rest, ":")
 	if namespace == "" || policy == "" {
-		return malformed("%q does not name a namespace and a policy", m.Setter)
+		return malformed("%q does not name a namespace and a policy", m.setter)
 	}
-	m.Namespace, m.Policy, m.Part = namespace, policy, Part(part)
+	m.namespace, m.policy, m.Part = namespace, policy, Part(part)
 	for name, value := range fields {
 		// Other keys are the user's own, but a misspelt hold must not be bumped.
 		if _, isHold := nearest.Close(name, "hold"); !isHold || !strings.EqualFold(name, "hold") && value != "true" {
 			continue
 		}
 		if !strings.EqualFold(name, "hold") || value != "true" && value != "false" {
-			m.Problem = reason.New(reason.MarkerMalformed, "the marker says %q: %q", name, value).WithFix(`write "hold": "true", or remove it`)
+			m.problem = reason.New(reason.MarkerMalformed, "the marker says %q: %q", name, value).WithFix(`write "hold": "true", or remove it`)
 			return m
 		}
-		m.Hold = m.Hold || value == "true"
+		m.hold = m.hold || value == "true"
 	}
 	if hasPart {
-		m.Problem = checkPart(m.Kind, m.Part)
+		m.problem = checkPart(m.kind, m.Part)
 	}
 	return m
 }

@@ -80,6 +80,10 @@ h: 1 # $imagepolicy: apps:web`, "1:MarkerMalformed 2:MarkerMalformed 3:MarkerMal
 	{"interleaved sets stay one", "a.yaml", "a: 1 # «pinned:tag!»\nb: 1 # «pinned:tag»\nc: OLDSUM # «pinned:digest»\nd: OLDSUM # «pinned:digest»", "1:MarkerHold 2:MarkerHold 3:MarkerHold 4:MarkerHold"},
 	{"a held reference holds the digest beside it", "a.yaml", "a: x:1 # «pinned!»\nb: OLDSUM # «pinned:digest»\n", "1:MarkerHold 2:MarkerHold"},
 	{"a digest does not leave a dead tag", "a.yaml", `a: 1 # {"$imagepolicy": "apps:pinned:tag", "hold": true}` + "\nb: OLDSUM # «pinned:digest»\n---\nc: ‹OLDSUM→PINSUM› # «pinned:digest»", "1:MarkerMalformed 2:TagMarkerDead 4:updated"},
+	{"a held tag holds a digest in another document", "a.yaml", "a: 1 # «pinned:tag!»\n---\nb: OLDSUM # «pinned:digest»\n", "1:MarkerHold 3:MarkerHold"},
+	{"so does a tag that cannot be written", "a.yaml", "a: OLDSUM # «pinned:digest»\n---\nb: ${TAG} # «pinned:tag»\n", "1:ValueMismatch 3:ValueMismatch"},
+	{"and a dead one", "a.yaml", `a: 1 # {"$imagepolicy": "apps:pinned:tag", "hold": true}` + "\n---\nb: OLDSUM # «pinned:digest»", "1:MarkerMalformed 3:TagMarkerDead"},
+	{"a tag with a digest of its own does not", "a.yaml", "a: 1@OLDSUM # «pinned:tag!»\n---\nb: ‹OLDSUM→PINSUM› # «pinned:digest»\n---\nc: ‹1→2.0.0› # «pinned:tag»", "1:MarkerHold 3:updated 5:updated"},
 	{"a misspelt hold", "a.yaml", `a: 1 # {"$imagepolicy": "apps:web:tag", "hodl": "true"}` + "\n" + `b: ‹1→1.10.0› # {"$imagepolicy": "apps:web:tag", "old": "0.9"}`, "1:MarkerMalformed 2:updated"},
 	{"a hold on an unknown policy", "a.yaml", "a: 1 # «absent:tag!»", "1:dead"},
 	{"no digest", "a.yaml", "a: 1 # «web:tag»\nb: OLDSUM # «web:digest»\n", "1:NoDigest 2:NoDigest"},
@@ -211,12 +215,12 @@ func TestUTF16IsNamed(t *testing.T) {
 }
 
 func TestGroupTellsWhatTheFileSays(t *testing.T) {
-	text, _ := expand("kind: Pod\nmetadata: {name: p}\na: x/y # «web:name»\nb: 1@OLDSUM # «web:tag»\nc: I=z:2 # «web»\nd: 1.0.0_a # «chart»\n")
+	text, _ := expand("a: x/y # «web:name»\nb: 1@OLDSUM # «web:tag»\nc: I=z:2 # «web»\nd: 1.0.0_a # «chart»\n")
 	var got []string
 	for _, g := range marker.Scan("a.yaml", []byte(text)).Groups {
-		got = append(got, fmt.Sprintf("%s %.14s %d %t %t %s", g.Kind, g.Current, len(g.Markers), g.Pinned, g.CarriesDigest, g.Markers[0].Object.Name))
+		got = append(got, fmt.Sprintf("%s %.14s %d %t %t", g.Kind, g.Current, len(g.Markers), g.Pinned, g.CarriesDigest))
 	}
-	want := []string{"ImagePolicy x/y:1@sha256:0 2 true true p", "ImagePolicy z:2 1 false true p", "ChartPolicy 1.0.0+a 1 false false p"}
+	want := []string{"ImagePolicy x/y:1@sha256:0 2 true true", "ImagePolicy z:2 1 false true", "ChartPolicy 1.0.0+a 1 false false"}
 	if !slices.Equal(got, want) {
 		t.Errorf("groups = %q\nwant     %q", got, want)
 	}
@@ -243,7 +247,7 @@ func TestInvisibleCausesAreNamed(t *testing.T) {
 		"a.toml": {"a =\u00a0'1' # «web:tag»\n", "no-break"},
 	} {
 		text, _ := expand(c[0])
-		if dead := marker.Scan(file, []byte(text)).Dead; len(dead) != 1 || !strings.Contains(dead[0].Problem.Fix, c[1]) {
+		if dead := marker.Scan(file, []byte(text)).Dead; len(dead) != 1 || !strings.Contains(dead[0].Fix, c[1]) {
 			t.Errorf("%s: dead = %+v", file, dead)
 		}
 	}

@@ -59,28 +59,23 @@ type ObjectID struct {
 	Name       string `json:"name,omitempty"`
 }
 
-// Marker is one comment and the value that it marks. In a dead marker, what
-// could not be read is empty.
+// Marker is one comment and the value that it marks.
 type Marker struct {
-	Kind      Kind
-	Namespace string
-	Policy    string
-	Part      Part
-	// Setter is the marker's text, such as "apps:web:tag".
-	Setter string
-	// Value is the whole marked value, without its quotes.
-	Value string
+	Part Part
 	// Line is the line of the comment, from 1.
 	Line int
-	// Hold is set by "hold": "true".
-	Hold   bool
-	Object ObjectID
-	// Problem says why a marker in [File.Dead] can never take effect.
-	Problem reason.Reason
+
+	kind              Kind
+	namespace, policy string
+	setter            string
+	value             string // whole, without its quotes
+	hold              bool
+	object            ObjectID
+	problem           reason.Reason // why it can never take effect
 
 	site   site
-	prefix string // the start of Value that is not ours to change, such as "IMAGE="
-	ref    Ref    // what the rest of Value says
+	prefix string // the start of value that is not ours to change, such as "IMAGE="
+	ref    Ref    // what the rest of value says
 }
 
 // Group is a set of markers that move together or not at all: the :name, :tag
@@ -107,19 +102,23 @@ type Group struct {
 	// Refusal, if it has a code, says why these values will never be edited as
 	// they stand: a SOPS checksum, a range, or text that is no reference.
 	Refusal reason.Reason
+
+	// tags lists, for a digest with no tag in its own document, the file's groups
+	// that may be its tag. It stays while one of them does.
+	tags []int
 }
 
 // File is what [Scan] found. It holds none of the file's bytes and is never
 // changed, so it can be cached and shared.
 type File struct {
-	// Path is copied into outcomes. A copy of a File may be given another path
-	// with the same base name.
 	Path   string
 	Groups []Group
-	// Dead lists the markers that can never take effect.
-	Dead []Marker
+	// Dead reports on the markers that can never take effect. What could not be
+	// read of one is empty.
+	Dead []Outcome
 
-	rest fingerprint
+	values []placedValue // every marked value, in file order
+	rest   fingerprint
 }
 
 // State is what became of a marker.
@@ -145,7 +144,7 @@ type Decision struct {
 }
 
 // Outcome reports on one marker. Its reason is empty for a plain update and
-// for a value that is current.
+// for a value that is current. Line is the line of the comment, from 1.
 type Outcome struct {
 	File      string `json:"file"`
 	Line      int    `json:"line"`
@@ -153,7 +152,8 @@ type Outcome struct {
 	Namespace string `json:"namespace,omitempty"`
 	Policy    string `json:"policy,omitempty"`
 	Part      Part   `json:"part,omitempty"`
-	Setter    string `json:"setter,omitempty"`
+	// Setter is the marker's text, such as "apps:web:tag".
+	Setter string `json:"setter,omitempty"`
 	// Old and New are the whole value before and after. They are equal unless
 	// the state is Updated.
 	Old string `json:"old"`

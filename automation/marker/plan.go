@@ -2,6 +2,7 @@ package marker
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/tagtide/tagtide/internal/yamltext"
@@ -27,13 +28,24 @@ type move struct {
 // about held and refused groups too, and about each name and tag of a group in
 // which they differ: that group moves only if all of them may.
 func (f File) Plan(decide func(Group) Decision) Plan {
-	p := Plan{file: f}
-	for i := range f.Dead {
-		p.Outcomes = append(p.Outcomes, f.outcome(&f.Dead[i], Dead, f.Dead[i].Problem))
-	}
+	decisions, values := make([]Decision, len(f.Groups)), make([][]string, len(f.Groups))
 	for i := range f.Groups {
 		g := &f.Groups[i]
-		p.add(g, g.ask(decide))
+		if decisions[i] = g.ask(decide); decisions[i].State == "" {
+			var refusal reason.Reason
+			if values[i], refusal = g.valuesFor(decisions[i].To); refusal.Code != "" {
+				decisions[i] = Decision{State: Held, Reason: refusal}
+			}
+		}
+	}
+	p := Plan{file: f, Outcomes: slices.Clone(f.Dead)}
+	for i := range f.Groups {
+		g, d := &f.Groups[i], decisions[i]
+		if at := slices.IndexFunc(g.tags, func(tag int) bool { return decisions[tag].State != "" }); at >= 0 && d.State == "" {
+			d = Decision{State: Held, Reason: decisions[g.tags[at]].Reason}
+			d.Reason.Message = fmt.Sprintf("the digest does not move without the tag on line %d: %s", f.Groups[g.tags[at]].Markers[0].Line, cmp.Or(d.Reason.Message, "that is held"))
+		}
+		p.add(g, d, values[i])
 	}
 	slices.SortStableFunc(p.Outcomes, func(a, b Outcome) int { return a.Line - b.Line })
 	return p
@@ -53,7 +65,7 @@ func (g *Group) ask(decide func(Group) Decision) Decision {
 	if d.State == Dead {
 		return d
 	}
-	if i := slices.IndexFunc(g.Markers, func(m Marker) bool { return m.Hold }); i >= 0 {
+	if i := slices.IndexFunc(g.Markers, func(m Marker) bool { return m.hold }); i >= 0 {
 		return Decision{State: Held, Reason: reason.New(reason.MarkerHold, `the marker on line %d says "hold": "true"`, g.Markers[i].Line).
 			WithFix("remove the hold to follow the policy again")}
 	}
@@ -83,14 +95,7 @@ func (g *Group) otherReadings() (refs []Ref) {
 	return refs[1:]
 }
 
-func (p *Plan) add(g *Group, d Decision) {
-	var values []string
-	if d.State == "" {
-		var refusal reason.Reason
-		if values, refusal = g.valuesFor(d.To); refusal.Code != "" {
-			d = Decision{State: Held, Reason: refusal}
-		}
-	}
+func (p *Plan) add(g *Group, d Decision, values []string) {
 	changes := false
 	for i := range g.Markers {
 		o := p.file.outcome(&g.Markers[i], cmp.Or(d.State, Current), d.Reason)
@@ -121,13 +126,13 @@ func (g *Group) valuesFor(to Ref) ([]string, reason.Reason) {
 }
 
 // says reports whether m has this value already. A YAML null is not the tag "null".
-func (m *Marker) says(value string) bool { return m.Value == value && !m.site.null }
+func (m *Marker) says(value string) bool { return m.value == value && !m.site.null }
 
 func (f File) outcome(m *Marker, state State, why reason.Reason) Outcome {
 	return Outcome{
-		File: f.Path, Line: m.Line, Object: m.Object,
-		Kind: m.Kind, Namespace: m.Namespace, Policy: m.Policy, Part: m.Part, Setter: m.Setter,
-		Old: m.Value, New: m.Value, State: state, Reason: why,
+		File: f.Path, Line: m.Line, Object: m.object,
+		Kind: m.kind, Namespace: m.namespace, Policy: m.policy, Part: m.Part, Setter: m.setter,
+		Old: m.value, New: m.value, State: state, Reason: why,
 	}
 }
 
@@ -152,7 +157,7 @@ func (p Plan) Apply(data []byte) ([]byte, []Outcome) {
 			continue
 		}
 		for _, m := range mv.markers {
-			i := slices.IndexFunc(outcomes, func(o Outcome) bool { return o.Line == m.Line && o.Setter == m.Setter })
+			i := slices.IndexFunc(outcomes, func(o Outcome) bool { return o.Line == m.Line && o.Setter == m.setter })
 			outcomes[i] = p.file.outcome(&m, Held, reason.New(reason.EditUnproven, "after the edit, the file differed in more than the marked value").
 				WithFix("write the value as a quoted string on one line"))
 		}
@@ -162,7 +167,7 @@ func (p Plan) Apply(data []byte) ([]byte, []Outcome) {
 
 // edit makes the moves and reports whether the result is proven.
 func (f File) edit(data []byte, moves []move) ([]byte, bool) {
-	want := f.values()
+	want := slices.Clone(f.values)
 	var edits []yamltext.Edit
 	for _, mv := range moves {
 		for i, m := range mv.markers {
@@ -171,34 +176,17 @@ func (f File) edit(data []byte, moves []move) ([]byte, bool) {
 			}
 			if !m.says(mv.values[i]) {
 				edits = append(edits, yamltext.Edit{Start: m.site.start, End: m.site.end, Text: m.site.spell(mv.values[i])})
-				want[slices.IndexFunc(want, func(v placedValue) bool { return v.start == m.site.start })].value = mv.values[i]
+				at, _ := slices.BinarySearchFunc(want, m.site.start, func(v placedValue, start int) int { return v.start - start })
+				want[at].value = mv.values[i]
 			}
 		}
 	}
 	edited := yamltext.Splice(data, edits)
 	after := Scan(f.Path, edited)
-	return edited, after.rest == f.rest && slices.EqualFunc(after.values(), want, func(a, b placedValue) bool { return a.value == b.value })
+	return edited, after.rest == f.rest && slices.EqualFunc(after.values, want, func(a, b placedValue) bool { return a.value == b.value })
 }
 
 type placedValue struct {
 	start int
 	value string
-}
-
-// values lists every marked value in file order.
-func (f File) values() []placedValue {
-	var values []placedValue
-	collect := func(markers []Marker) {
-		for i := range markers {
-			if m := &markers[i]; m.site != (site{}) {
-				values = append(values, placedValue{m.site.start, m.Value})
-			}
-		}
-	}
-	collect(f.Dead)
-	for i := range f.Groups {
-		collect(f.Groups[i].Markers)
-	}
-	slices.SortFunc(values, func(a, b placedValue) int { return a.start - b.start })
-	return values
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"iter"
 	"path"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -115,18 +116,22 @@ func Scan(path string, data []byte) File {
 	for _, s := range seen {
 		line, counted = line+yamltext.CountLines(data[counted:s.offset]), s.offset
 		m := parseComment(s.comment)
-		m.Line, m.Value, m.Object, m.site = line, s.value, s.object, s.site
+		m.Line, m.value, m.object, m.site = line, s.value, s.object, s.site
 		if s.problem.Code != "" {
-			m.Problem = s.problem
+			m.problem = s.problem
 		}
-		if m.Problem.Code != "" {
+		if m.problem.Code != "" {
 			start := bytes.LastIndexByte(data[:s.offset], '\n') + 1
-			m.Problem.Fix = cmp.Or(yamltext.Remedy([]byte(lineAt(data, start).text)), m.Problem.Fix)
-			file.Dead, dead = append(file.Dead, m), append(dead, placed{m, s})
+			m.problem.Fix = cmp.Or(yamltext.Remedy([]byte(lineAt(data, start).text)), m.problem.Fix)
+			file.Dead, dead = append(file.Dead, file.outcome(&m, Dead, m.problem)), append(dead, placed{m, s})
 		} else {
 			live = append(live, placed{m, s})
 		}
+		if m.site != (site{}) {
+			file.values = append(file.values, placedValue{m.site.start, m.value})
+		}
 	}
+	slices.SortFunc(file.values, func(a, b placedValue) int { return a.start - b.start })
 	file.Groups = group(live, dead)
 	return file
 }

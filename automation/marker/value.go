@@ -56,12 +56,12 @@ func (g *Group) add(m Marker, refusal reason.Reason) {
 	if g.Refusal.Code == "" {
 		g.Refusal = refusal
 	}
-	g.Kind, g.Namespace, g.Policy = m.Kind, m.Namespace, m.Policy
+	g.Kind, g.Namespace, g.Policy = m.kind, m.namespace, m.policy
 	g.Markers = append(g.Markers, m)
 	g.Current = Ref{cmp.Or(g.Current.Name, m.ref.Name), cmp.Or(g.Current.Tag, m.ref.Tag), cmp.Or(g.Current.Digest, m.ref.Digest)}
-	g.Hold = g.Hold || m.Hold
+	g.Hold = g.Hold || m.hold
 	g.Pinned = g.Pinned || m.needsDigest() && m.Part != Digest
-	g.CarriesDigest = g.CarriesDigest || m.needsDigest() || m.Kind == Image && m.Part == Whole
+	g.CarriesDigest = g.CarriesDigest || m.needsDigest() || m.kind == Image && m.Part == Whole
 }
 
 func (m *Marker) needsDigest() bool {
@@ -71,25 +71,25 @@ func (m *Marker) needsDigest() bool {
 // readValue splits the value into the prefix that stays and the reference that
 // moves. It returns a refusal if the value is not what the marker says.
 func (m *Marker) readValue() reason.Reason {
-	if m.site.null || m.Value == "" {
+	if m.site.null || m.value == "" {
 		return reason.Reason{}
 	}
 	shape := shapes[m.Part]
-	if m.Kind == Chart {
+	if m.kind == Chart {
 		shape = chartShape
-		if rangeLike.MatchString(m.Value) {
-			return reason.New(reason.ValueIsRange, "%q is a range, which already follows new versions, and writing one version would end that", m.Value).
+		if rangeLike.MatchString(m.value) {
+			return reason.New(reason.ValueIsRange, "%q is a range, which already follows new versions, and writing one version would end that", m.value).
 				WithFix("put the range in the policy and an exact version here, or remove the marker")
 		}
 	}
-	match := shape.FindStringSubmatch(m.Value)
-	if match == nil || m.Part != Digest && digestLike.MatchString(m.Value) {
+	match := shape.FindStringSubmatch(m.value)
+	if match == nil || m.Part != Digest && digestLike.MatchString(m.value) {
 		return m.mismatch("")
 	}
 	prefix, ref := match[1], Ref{match[2], match[3], match[4]}
 	bareName := ref.Name != "" && ref.Tag == "" && ref.Digest == ""
 	switch {
-	case m.Kind == Chart:
+	case m.kind == Chart:
 		ref.Tag = strings.ReplaceAll(ref.Tag, "_", "+")
 	case bareName && versionLike.MatchString(ref.Name):
 		return m.mismatch(Tag)
@@ -106,7 +106,7 @@ func (m *Marker) readValue() reason.Reason {
 func (m *Marker) mismatch(fits Part) reason.Reason {
 	want := "an image reference"
 	switch {
-	case m.Kind == Chart:
+	case m.kind == Chart:
 		want = "a chart version"
 	case m.Part != Whole:
 		want = "an image's " + string(m.Part)
@@ -114,14 +114,14 @@ func (m *Marker) mismatch(fits Part) reason.Reason {
 	// The value is not quoted: under a stray marker it could be a secret.
 	r := reason.New(reason.ValueMismatch, "the value on line %d is not %s, so writing one would destroy it", m.Line, want)
 	if fits != "" {
-		return r.WithFix("change the marker to %s:%s:%s", m.Namespace, m.Policy, fits)
+		return r.WithFix("change the marker to %s:%s:%s", m.namespace, m.policy, fits)
 	}
 	return r.WithFix("give the reference a value of its own, or change the marker's part")
 }
 
 // valueFor returns the value that says to, or why none can be written.
 func (m *Marker) valueFor(to Ref) (string, reason.Reason) {
-	if m.Kind == Chart {
+	if m.kind == Chart {
 		from, into := "_", "+"
 		if m.site.ociTag {
 			from, into = into, from
@@ -129,7 +129,7 @@ func (m *Marker) valueFor(to Ref) (string, reason.Reason) {
 		return m.prefix + strings.ReplaceAll(to.Tag, from, into), checkText("version", to.Tag, safeChart)
 	}
 	if m.needsDigest() && to.Digest == "" {
-		return "", reason.New(reason.NoDigest, "line %d needs a digest, and policy %s/%s has none", m.Line, m.Namespace, m.Policy).
+		return "", reason.New(reason.NoDigest, "line %d needs a digest, and policy %s/%s has none", m.Line, m.namespace, m.policy).
 			WithFix("set the policy's digestReflectionPolicy to IfNotPresent")
 	}
 	var ref Ref

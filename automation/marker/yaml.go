@@ -40,6 +40,8 @@ type yamlFile struct {
 	data   []byte
 	marked map[*yaml.Node]bool
 	sealed bool
+	// objects names what each document holds.
+	objects []ObjectID
 }
 
 func readYAML(data []byte) ([]sighting, fingerprint) {
@@ -52,6 +54,7 @@ func readYAML(data []byte) ([]sighting, fingerprint) {
 	f := yamlFile{Text: text, data: data, marked: map[*yaml.Node]bool{}}
 	for _, doc := range text.Docs {
 		f.sealed = f.sealed || yamltext.Get(doc, "sops", "mac") != nil && yamltext.String(doc, "sops", "mac_only_encrypted") != "true"
+		f.objects = append(f.objects, objectID(doc))
 	}
 	var seen []sighting
 	for l, at := range mentions(data) {
@@ -78,7 +81,7 @@ func (f yamlFile) sight(l line, at int) (sighting, bool) {
 	}
 	if at < end || at < start {
 		comment, ok := apparentMarker(l.text)
-		s := sighting{comment: comment, object: objectID(f.Docs[leaf.Doc]), problem: inString}
+		s := sighting{comment: comment, object: f.objects[leaf.Doc], problem: inString}
 		switch {
 		case at < start:
 			s.problem = misplaced
@@ -102,9 +105,9 @@ func (f yamlFile) sight(l line, at int) (sighting, bool) {
 	case afterLeaf && !leaf.IsKey() && (gap == "" || gap == ","):
 		return f.on(comment, leaf), true
 	case afterLeaf && leaf.IsKey() && leaf.Parent.Content[leaf.Index+1].Kind == yaml.ScalarNode:
-		return sighting{comment: comment, object: objectID(f.Docs[leaf.Doc]), problem: misplaced}, true
+		return sighting{comment: comment, object: f.objects[leaf.Doc], problem: misplaced}, true
 	case afterLeaf:
-		return sighting{comment: comment, object: objectID(f.Docs[leaf.Doc]), problem: onCollection}, true
+		return sighting{comment: comment, object: f.objects[leaf.Doc], problem: onCollection}, true
 	}
 	return sighting{comment: comment, problem: onCollection}, true
 }
@@ -128,7 +131,7 @@ func (f yamlFile) above(comment string, next line) (sighting, bool) {
 
 // on ties a marker to a leaf.
 func (f yamlFile) on(comment string, leaf yamltext.Leaf) sighting {
-	s := sighting{comment: comment, doc: leaf.Doc, object: objectID(f.Docs[leaf.Doc])}
+	s := sighting{comment: comment, doc: leaf.Doc, object: f.objects[leaf.Doc]}
 	switch {
 	case leaf.Kind == yaml.AliasNode:
 		s.problem = onAlias

@@ -1,4 +1,5 @@
-package marker
+// Package chartlock keeps a Helm chart's lock file in step with edits to its dependencies.
+package chartlock
 
 import (
 	"crypto/sha256"
@@ -10,6 +11,7 @@ import (
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
+	"go.yaml.in/yaml/v3"
 	"helm.sh/helm/v3/pkg/chart"
 	helmyaml "sigs.k8s.io/yaml"
 
@@ -17,21 +19,21 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// LockPath returns the lock file that Helm keeps beside a Chart.yaml or a
+// Path returns the lock file that Helm keeps beside a Chart.yaml or a
 // requirements.yaml. It reports false for any other file.
-func LockPath(file string) (lock string, ok bool) {
+func Path(file string) (lock string, ok bool) {
 	if base := path.Base(file); base != "Chart.yaml" && base != "requirements.yaml" {
 		return "", false
 	}
 	return strings.TrimSuffix(file, ".yaml") + ".lock", true
 }
 
-// FollowLock returns a chart's lock file with the versions that changed
+// Follow returns a chart's lock file with the versions that changed
 // between the two Chart.yaml, and with the digest that "helm dependency build"
 // checks. All its other bytes stay. It fails, with a [reason.Reason], if the
 // lock does not describe the chart's other dependencies.
-func FollowLock(oldChartYAML, newChartYAML, lock []byte) ([]byte, error) {
-	followed, err := followLock(oldChartYAML, newChartYAML, lock)
+func Follow(oldChartYAML, newChartYAML, lock []byte) ([]byte, error) {
+	followed, err := follow(oldChartYAML, newChartYAML, lock)
 	if err != nil {
 		return nil, reason.New(reason.ChartLockStale, "the chart's lock file cannot follow: %v", err).
 			WithFix(`run "helm dependency update" and commit the lock file`).Err(err)
@@ -39,7 +41,7 @@ func FollowLock(oldChartYAML, newChartYAML, lock []byte) ([]byte, error) {
 	return followed, nil
 }
 
-func followLock(oldChartYAML, newChartYAML, lock []byte) ([]byte, error) {
+func follow(oldChartYAML, newChartYAML, lock []byte) ([]byte, error) {
 	before, oldErr := dependencies(oldChartYAML)
 	wanted, newErr := dependencies(newChartYAML)
 	if err := errors.Join(oldErr, newErr); err != nil {
@@ -114,8 +116,13 @@ func rewriteLock(lock []byte, locked []*chart.Dependency, digest string) ([]byte
 			value = digest
 		}
 		if value != leaf.Value {
-			s := yamlFile{Text: text, data: lock}.site(leaf)
-			edits = append(edits, yamltext.Edit{Start: s.start, End: s.end, Text: s.spell(value)})
+			start, end := text.Span(leaf.Node)
+			if leaf.Style&yaml.SingleQuotedStyle != 0 {
+				value = `'` + value + `'`
+			} else if leaf.Style&yaml.DoubleQuotedStyle != 0 || yamltext.NeedsQuotes(value) {
+				value = `"` + value + `"`
+			}
+			edits = append(edits, yamltext.Edit{Start: start, End: end, Text: value})
 		}
 	}
 	followed := yamltext.Splice(lock, edits)

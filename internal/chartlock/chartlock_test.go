@@ -1,4 +1,4 @@
-package marker_test
+package chartlock_test
 
 import (
 	"bytes"
@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/chartlock"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -44,29 +44,29 @@ func TestHelmAcceptsTheFollowedLock(t *testing.T) {
 	must(helm("repo", "index", "repo", "--url", server.URL))
 	must(helm("repo", "add", "local", server.URL))
 
-	chart, _ := expand(`apiVersion: v2
+	chart := `apiVersion: v2
 name: shop
 version: 1.0.0
 dependencies:
   - {name: db, alias: ranged, version: ">=6.0.0 <6.1.0", repository: "@local"}
   - name: db
-    version: 6.0.0 # «chart»
+    version: 6.0.0
     repository: ` + server.URL + `
     condition: db.enabled
     tags: [data]
     import-values: [{child: a, parent: b}]
-`)
+`
 	put("shop/Chart.yaml", []byte(chart))
 	must(helm("dependency", "update", "shop"))
 	lock, err := os.ReadFile(filepath.Join(home, "shop/Chart.lock"))
 	must(err)
 
-	edited, _ := update("Chart.yaml", []byte(chart))
+	edited := []byte(strings.Replace(chart, "version: 6.0.0", "version: 6.1.0+up2", 1))
 	put("shop/Chart.yaml", edited)
 	if helm("dependency", "build", "shop") == nil {
 		t.Fatal("helm accepts the old lock, so the test proves nothing")
 	}
-	followed, err := marker.FollowLock([]byte(chart), edited, lock)
+	followed, err := chartlock.Follow([]byte(chart), edited, lock)
 	must(err)
 	put("shop/Chart.lock", followed)
 	must(helm("dependency", "build", "shop"))
@@ -86,11 +86,11 @@ var newChart = strings.Replace(oldChart, "1.0.0", "1.1.0", 1)
 
 func TestStaleLockIsNotBlessed(t *testing.T) {
 	for _, lock := range []string{"", "[", strings.Replace(oldLock, "2.1.0", "1.9.0", 1), strings.Replace(oldLock, "name: a", "name: c", 1), strings.Replace(oldLock, "digest", "other", 1)} {
-		_, err := marker.FollowLock([]byte(oldChart), []byte(newChart), []byte(lock))
+		_, err := chartlock.Follow([]byte(oldChart), []byte(newChart), []byte(lock))
 		if why, _ := reason.Of(err); why.Code != reason.ChartLockStale {
 			t.Errorf("lock %q: %v", lock, err)
 		}
-		if same, err := marker.FollowLock([]byte(oldChart), []byte(oldChart+"appVersion: 2\n"), []byte(lock)); err != nil || string(same) != lock {
+		if same, err := chartlock.Follow([]byte(oldChart), []byte(oldChart+"appVersion: 2\n"), []byte(lock)); err != nil || string(same) != lock {
 			t.Errorf("with the same dependencies, lock %q became %q, %v", lock, same, err)
 		}
 	}
@@ -99,11 +99,11 @@ func TestStaleLockIsNotBlessed(t *testing.T) {
 func FuzzLock(f *testing.F) {
 	f.Add([]byte(oldLock))
 	f.Fuzz(func(t *testing.T, lock []byte) {
-		once, err := marker.FollowLock([]byte(oldChart), []byte(newChart), lock)
+		once, err := chartlock.Follow([]byte(oldChart), []byte(newChart), lock)
 		if err != nil {
 			return
 		}
-		if twice, err := marker.FollowLock([]byte(oldChart), []byte(newChart), once); err != nil || !bytes.Equal(once, twice) {
+		if twice, err := chartlock.Follow([]byte(oldChart), []byte(newChart), once); err != nil || !bytes.Equal(once, twice) {
 			t.Fatalf("%q became %q, then %q, %v", lock, once, twice, err)
 		}
 	})
