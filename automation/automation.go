@@ -4,6 +4,8 @@
 //
 // It keeps no work tree. With a warm cache a bump reads only the files that it
 // changes, and costs the server one list of references and one small push.
+//
+// An error that a user can act on has a reason, which [reason.Of] returns.
 package automation
 
 import (
@@ -20,18 +22,11 @@ import (
 	"github.com/tagtide/tagtide/internal/replace"
 )
 
-// Errors that callers act on. Each comes with a reason.
-var (
-	// ErrInvalidJob says that the job cannot work as it is written.
-	ErrInvalidJob = errors.New("invalid job")
-	// ErrTemplate says that the message template does not parse or run.
-	ErrTemplate = errors.New("bad message template")
-	// ErrNoPath says that the repository does not hold the job's path.
-	ErrNoPath = errors.New("no such path")
-	// ErrValueChanged says that someone else changed a value that the run was
-	// about to write. They may know better: check the decision, then run again.
-	ErrValueChanged = errors.New("a marked value has changed")
-)
+// ErrValueChanged says that someone else changed a value that the run was about
+// to write. They may know better: check the decision, then run again.
+var ErrValueChanged = errors.New("a marked value has changed")
+
+var errNoDecide = errors.New("automation: Decide is not set")
 
 // maxIndexes is how many branches' markers stay in memory.
 const maxIndexes = 256
@@ -41,9 +36,6 @@ type Options struct {
 	// CacheDir keeps fetched objects between runs, and must hold nothing else.
 	// Empty selects a temporary directory, which Close removes.
 	CacheDir string
-	// KeepWarm makes a run read the files that it has just pushed to the checked-out
-	// branch, so that the next run need not. It suits a process that goes on.
-	KeepWarm bool
 	// MaxDownloadBytes bounds one fetch, MaxUnpackedBytes what it expands to, and
 	// MaxFiles a commit's files and directories. Zero is no limit.
 	MaxDownloadBytes, MaxUnpackedBytes int64
@@ -53,10 +45,9 @@ type Options struct {
 // Updater runs jobs. It is safe for concurrent use: jobs on one remote take
 // turns, and never wait for those on another.
 type Updater struct {
-	cache    *git.Cache
-	limits   git.Limits
-	indexes  *lru.Cache[indexKey, *directory]
-	keepWarm bool
+	cache   *git.Cache
+	limits  git.Limits
+	indexes *lru.Cache[indexKey, *directory]
 
 	mu       sync.Mutex
 	branches map[branchKey]*branchState
@@ -66,7 +57,7 @@ type Updater struct {
 func New(o Options) *Updater {
 	indexes, _ := lru.New[indexKey, *directory](maxIndexes) // it fails only for a size below 1
 	return &Updater{
-		cache: git.NewCache(o.CacheDir), indexes: indexes, keepWarm: o.KeepWarm, branches: map[branchKey]*branchState{},
+		cache: git.NewCache(o.CacheDir), indexes: indexes, branches: map[branchKey]*branchState{},
 		limits: git.Limits{Download: o.MaxDownloadBytes, Unpacked: o.MaxUnpackedBytes, Files: o.MaxFiles},
 	}
 }
@@ -75,17 +66,16 @@ func New(o Options) *Updater {
 func (u *Updater) Close() error { return u.cache.Close() }
 
 // Result reports on a run. Beside an error it holds as much as was known; only
-// Pushed says that the remote has changed.
+// Commit says that the remote has changed.
 type Result struct {
-	// Outcomes covers the markers under the job's path. Files are named from
-	// the root of the repository or directory.
+	// Outcomes covers every marker, by file and line. Files are named from the root
+	// of the repository or directory. A marker outside the job's path is dead.
 	Outcomes []marker.Outcome
-	// Outside covers the repository's other markers, which are all dead to this job.
-	Outside []marker.Outcome
+	// Memo is for the job's next run.
+	Memo Memo
 
-	// Base is the revision that was checked out, such as main@sha1:….
-	Base string
-	// Revision is Base, or the new commit if that was pushed to Base's branch.
+	// Revision is what was checked out, such as main@sha1:…, or the new commit if
+	// that was pushed to the same branch.
 	Revision string
 	// Branch is the branch that the job pushes to.
 	Branch string
@@ -93,37 +83,23 @@ type Result struct {
 	Message string
 	// Commit is the hash of the commit, if it was pushed.
 	Commit string
-	Pushed bool
-	// More says that the commit holds only the files of the job's First, and that
-	// others need a change too. Outcomes lacks those changes: run again for them.
-	More bool
-	// Proposal is set when a job with Rebuild succeeds.
-	Proposal *Proposal
+
+	// Proposed lists, for a job with Rebuild, the updates that Checkout lacks, whether
+	// this run pushed them or an earlier one. Those that the branch cannot take are held.
+	Proposed []marker.Outcome
+	// Differs says, for a job with Rebuild, that the branch has something to merge.
+	Differs bool
 
 	edits []replace.File
 }
 
-// Proposal is the state of a push branch that stands for a pull request.
-type Proposal struct {
-	// Head is the branch's commit after the run, and empty if there is no branch.
-	Head string
-	// Foreign says that the branch holds a commit that is not the job's own.
-	Foreign bool
-	// Differs says that the branch has something to merge.
-	Differs bool
-	// Outcomes are those against the base: the updated ones are what is proposed.
-	Outcomes []marker.Outcome
-}
-
-// Changed reports whether the run had anything to write.
-func (r Result) Changed() bool { return len(r.edits) > 0 }
-
 // Updated returns the outcomes whose value changes.
-func (r Result) Updated() []marker.Outcome {
-	var updated []marker.Outcome
-	for i := range r.Outcomes {
-		if r.Outcomes[i].State == marker.Updated {
-			updated = append(updated, r.Outcomes[i])
+func (r Result) Updated() []marker.Outcome { return updatedIn(r.Outcomes) }
+
+func updatedIn(outcomes []marker.Outcome) (updated []marker.Outcome) {
+	for i := range outcomes {
+		if outcomes[i].State == marker.Updated {
+			updated = append(updated, outcomes[i])
 		}
 	}
 	return updated

@@ -20,7 +20,7 @@ func (r *run) lookup(ctx context.Context, commit git.Hash) (string, error) {
 	if r.Journal == nil || commit.IsZero() {
 		return "", nil
 	}
-	change, _, err := r.Journal.Lookup(ctx, r.branch, commit.String())
+	change, err := r.Journal.Lookup(ctx, r.branch, commit.String())
 	if err != nil {
 		return "", fmt.Errorf("looking up whose commits are on branch %s: %w", r.branch, err)
 	}
@@ -51,8 +51,20 @@ func (w *work) fingerprint() string {
 	return fmt.Sprintf("%.16x", h.Sum(nil))
 }
 
-// onPushBranch commits to a branch other than the one checked out.
-func (r *run) onPushBranch(ctx context.Context) error {
+// onPushBranch commits to a branch other than the one checked out. With trustCache
+// it appends without a fetch, as [run.onCheckout] does. It never rebuilds without one.
+func (r *run) onPushBranch(ctx context.Context, trustCache bool) error {
+	checkedOut, isBranch := git.Branch(r.Checkout)
+	if head, cached := r.repo.Cached(gitremote.Ref{Branch: r.branch}); cached && trustCache && isBranch && !r.Rebuild {
+		if w, err := r.edit(ctx, head.Commit, r.branch); err == nil && len(w.edits) > 0 {
+			err := r.extend(ctx, w, git.Update{Old: head.Commit, Beside: git.Heads + checkedOut})
+			if base, _ := r.repo.Cached(r.Checkout); r.result.Commit != "" {
+				base.Commit = r.repo.Listed(git.Heads + checkedOut)
+				r.result.Revision = base.String()
+			}
+			return err
+		}
+	}
 	base, err := r.repo.Fetch(ctx, r.Checkout)
 	if err == nil && r.Checkout.Commit != "" {
 		_, err = r.repo.Refs(ctx) // a cached commit is resolved without them
@@ -60,7 +72,7 @@ func (r *run) onPushBranch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	r.result.Base, r.result.Revision = base.String(), base.String()
+	r.result.Revision = base.String()
 	head := r.repo.Listed(git.Heads + r.branch)
 	if r.Rebuild {
 		return r.propose(ctx, base, head)
@@ -74,12 +86,17 @@ func (r *run) onPushBranch(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return r.extend(ctx, w, git.Update{Old: head})
+}
+
+// extend adds w to the push branch, which is at u.Old.
+func (r *run) extend(ctx context.Context, w *work, u git.Update) error {
 	var record func(git.Hash) error
 	// Appending is safe without the journal, so its failure stops nothing.
-	if change, _ := r.lookup(ctx, head); head.IsZero() || change != "" {
-		record = r.recorder(ctx, w, head, change)
+	if change, _ := r.lookup(ctx, u.Old); u.Old.IsZero() || change != "" {
+		record = r.recorder(ctx, w, u.Old, change)
 	}
-	_, err = r.push(ctx, w, head, record)
+	_, err := r.push(ctx, w, u, record)
 	return err
 }
 
@@ -106,7 +123,7 @@ func (r *run) propose(ctx context.Context, base git.Revision, head git.Hash) err
 	if err != nil {
 		return err
 	}
-	p := &Proposal{Outcomes: w.outcomes, Differs: len(w.edits) > 0}
+	proposed, differs := slices.Clone(w.updated), len(w.edits) > 0
 	builtOn, fingerprint, ours := strings.Cut(change, " ")
 	current := ours && fingerprint == w.fingerprint()
 	// A branch that was merged is spent, whoever wrote it: starting again from the base loses nothing.
@@ -120,62 +137,45 @@ func (r *run) propose(ctx context.Context, base git.Revision, head git.Hash) err
 	switch {
 	case merged:
 	case current:
-		w = w.alreadyPushed()
+		w = w.applied()
 	case !ours:
-		p.Foreign, record = true, nil
+		record = nil
 		if w, err = r.editHead(ctx, head); err != nil {
 			return err
 		}
-		p.keepCarried(w.outcomes, r.branch)
+		if differs = keepCarried(proposed, w.outcomes(), r.branch); !differs {
+			if differs, err = r.treesDiffer(base.Commit, head); err != nil {
+				return err
+			}
+		}
 	}
-	pushed, err := r.push(ctx, w, head, record)
-	if err != nil {
+	if _, err := r.push(ctx, w, git.Update{Old: head}, record); err != nil {
 		return err
 	}
-	if r.result.Pushed {
-		head = pushed
-	}
-	if !head.IsZero() {
-		p.Head = head.String()
-	}
-	r.result.Proposal = p
-	if p.Foreign && !p.Differs {
-		p.Differs, err = r.treesDiffer(base.Commit, w.parent)
-	}
-	return err
+	r.result.Proposed, r.result.Differs = proposed, differs
+	return nil
 }
 
 // keepCarried holds the updates that someone else's branch, whose outcomes are
-// given, does not get: it may be older than their markers, or hold them.
-func (p *Proposal) keepCarried(onBranch []marker.Outcome, branch string) {
+// given, does not get: it may be older than their markers, or hold them. It
+// reports whether any is left.
+func keepCarried(proposed, onBranch []marker.Outcome, branch string) (left bool) {
 	type value struct{ setter, tag string }
 	carried := map[value]bool{}
 	for _, o := range onBranch {
 		carried[value{o.Setter, o.To.Tag}] = true // To is empty unless the branch has it
 	}
-	p.Differs = false
-	for i := range p.Outcomes {
-		switch o := &p.Outcomes[i]; {
-		case o.State != marker.Updated:
-		case carried[value{o.Setter, o.To.Tag}]:
-			p.Differs = true
-		default:
-			o.State, o.New = marker.Held, o.Old
-			o.Reason = reason.New(reason.GitForeignCommit, "%s is not proposed: branch %s has someone else's commits, and lacks or holds this marker", o.To.Tag, branch).
-				WithFix("merge the base into that branch, or delete it")
+	for i := range proposed {
+		o := &proposed[i]
+		if carried[value{o.Setter, o.To.Tag}] {
+			left = true
+			continue
 		}
+		o.State, o.New = marker.Held, o.Old
+		o.Reason = reason.New(reason.GitForeignCommit, "%s is not proposed: branch %s has someone else's commits, and lacks or holds this marker", o.To.Tag, branch).
+			WithFix("merge the base into that branch, or delete it")
 	}
-}
-
-// alreadyPushed returns w as it looks from a branch that has its edits.
-func (w *work) alreadyPushed() *work {
-	done := &work{changes: changes{outcomes: slices.Clone(w.outcomes)}, outside: w.outside}
-	for i := range done.outcomes {
-		if o := &done.outcomes[i]; o.State == marker.Updated {
-			o.State, o.Old = marker.Current, o.New
-		}
-	}
-	return done
+	return left
 }
 
 func (r *run) treesDiffer(a, b git.Hash) (bool, error) {
@@ -222,6 +222,11 @@ func (r *run) pushRefspec(ctx context.Context) error {
 		return err
 	}
 	old := r.repo.Listed(r.target)
+	// Such a destination is never listed, and Gerrit refuses a commit that it has been sent before.
+	if strings.HasPrefix(r.target, "refs/for/") && r.repo.InReview(commit) {
+		delete(r.state.owed, r.target)
+		return nil
+	}
 	if tip.Commit != commit {
 		// The branch has gone on. Its newer commits are not ours to send, and the
 		// destination may have followed them.

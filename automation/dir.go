@@ -22,12 +22,15 @@ type DirOptions struct {
 // links and nested repositories. Each file is replaced whole or not at all, and
 // keeps its mode. A file that fails is named in the error and stops no other.
 func UpdateDir(ctx context.Context, dir string, o DirOptions) (Result, error) {
+	if o.Decide == nil {
+		return Result{}, errNoDecide
+	}
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return Result{}, err
 	}
 	defer root.Close()
-	var all changes
+	var all Result
 	var failures []error
 	err = fs.WalkDir(root.FS(), ".", func(name string, d fs.DirEntry, err error) error {
 		switch {
@@ -41,13 +44,14 @@ func UpdateDir(ctx context.Context, dir string, o DirOptions) (Result, error) {
 			}
 		case d.Type().IsRegular() && marker.Handles(name, o.AllFileTypes):
 			c, err := updateFile(ctx, root, name, o)
-			if all.add(c); err != nil {
+			all.Outcomes, all.edits = append(all.Outcomes, c.outcomes...), append(all.edits, c.edits...)
+			if err != nil {
 				failures = append(failures, notUpdated(name, err).Err(err))
 			}
 		}
 		return nil
 	})
-	return Result{Outcomes: all.outcomes, edits: all.edits}, errors.Join(append(failures, err)...)
+	return all, errors.Join(append(failures, err)...)
 }
 
 func notUpdated(name string, err error) reason.Reason {

@@ -18,15 +18,11 @@ type move struct {
 	from marker.Ref
 }
 
-// changes is what becomes of one or more files.
+// changes is what becomes of one file.
 type changes struct {
 	outcomes []marker.Outcome
 	edits    []replace.File
 	moves    []move
-}
-
-func (c *changes) add(o changes) {
-	c.outcomes, c.edits, c.moves = append(c.outcomes, o.outcomes...), append(c.edits, o.edits...), append(c.moves, o.moves...)
 }
 
 // editFile decides a file's markers, and reads it only if a value changes. For

@@ -45,9 +45,9 @@ func ExampleUpdater_Run() {
 	defer updater.Close() //nolint:errcheck // the cache is disposable
 
 	result, err := updater.Run(context.Background(), automation.Job{
-		Remote:   gitremote.Remote{URL: "ssh://git@git.example/shop/fleet.git", HostLogins: true},
-		Checkout: gitremote.Ref{Branch: "main"},
-		Author:   automation.Author{Email: "bot@example.com"},
+		Remote:      gitremote.Remote{URL: "ssh://git@git.example/shop/fleet.git", HostLogins: true},
+		Checkout:    gitremote.Ref{Branch: "main"},
+		AuthorEmail: "bot@example.com",
 		Decide: func(_ context.Context, _ string, g marker.Group) marker.Decision {
 			if g.Policy != "web" {
 				return marker.Decision{State: marker.Held}

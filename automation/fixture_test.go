@@ -52,8 +52,8 @@ func newFixture(t testing.TB) *fixture {
 
 func fixtureOn(t testing.TB, repo *testpeer.GitRepo) *fixture {
 	f := &fixture{TB: t, repo: repo, job: automation.Job{
-		Namespace: "apps", Name: "bumps", Remote: gitremote.Remote{URL: repo.URL},
-		Checkout: gitremote.Ref{Branch: "main"}, Author: automation.Author{Name: "Bot", Email: "bot@example.com"},
+		Remote:   gitremote.Remote{URL: repo.URL},
+		Checkout: gitremote.Ref{Branch: "main"}, AuthorName: "Bot", AuthorEmail: "bot@example.com",
 	}}
 	f.restart()
 	f.commit("main", map[string]string{"apps/web.yaml": manifest("web", "1.0.0"), "apps/api.yaml": manifest("api", "1.0.0")})
@@ -89,7 +89,7 @@ func (f *fixture) try(pairs ...string) (automation.Result, error) {
 func (f *fixture) bump(pairs ...string) automation.Result {
 	f.Helper()
 	r, err := f.try(pairs...)
-	if err != nil || !r.Pushed {
+	if err != nil || r.Commit == "" {
 		f.Fatalf("%v was not pushed: %v", pairs, err)
 	}
 	return r
@@ -99,7 +99,7 @@ func (f *fixture) bump(pairs ...string) automation.Result {
 func (f *fixture) idle(pairs ...string) automation.Result {
 	f.Helper()
 	r, err := f.try(pairs...)
-	if err != nil || r.Pushed || r.Changed() {
+	if err != nil || r.Commit != "" || r.Diff() != "" {
 		f.Fatalf("%v was not idle: %+v, %v", pairs, r, err)
 	}
 	return r
@@ -166,13 +166,13 @@ func (j *journal) Record(_ context.Context, branch, commit, change string) error
 	return nil
 }
 
-func (j *journal) Lookup(_ context.Context, branch, commit string) (string, bool, error) {
+func (j *journal) Lookup(_ context.Context, branch, commit string) (string, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for _, e := range j.entries {
 		if e[0] == branch+commit {
-			return e[1], true, nil
+			return e[1], nil
 		}
 	}
-	return "", false, nil
+	return "", nil
 }

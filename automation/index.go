@@ -145,16 +145,16 @@ func (x *indexer) file(blob git.Hash, path string) (*marker.File, error) {
 	return new(f), err
 }
 
-// appendFiles adds the wanted files among those that have markers.
-func (d *directory) appendFiles(files []*marker.File, wanted func(*marker.File) bool) []*marker.File {
-	for _, e := range d.marked {
-		if e.dir != nil {
-			files = e.dir.appendFiles(files, wanted)
-		} else if wanted(e.file) {
-			files = append(files, e.file)
+// eachFile calls f for the files that have markers, in Git's order.
+func (d *directory) eachFile(f func(file *marker.File, blob git.Hash) error) (err error) {
+	for i := 0; i < len(d.marked) && err == nil; i++ {
+		if e := &d.marked[i]; e.dir != nil {
+			err = e.dir.eachFile(f)
+		} else {
+			err = f(e.file, e.hash)
 		}
 	}
-	return files
+	return err
 }
 
 // find returns the entry at a clean path.

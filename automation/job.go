@@ -5,7 +5,6 @@ import (
 	"context"
 	"path"
 	"strings"
-	"text/template"
 
 	"github.com/go-git/go-git/v5/plumbing"
 
@@ -17,10 +16,8 @@ import (
 
 // Job describes one run over a repository.
 type Job struct {
-	// Namespace and Name are the template's .AutomationObject.
-	Namespace, Name string
-	Remote          gitremote.Remote
-	Checkout        gitremote.Ref
+	Remote   gitremote.Remote
+	Checkout gitremote.Ref
 	// Path limits the edits to a directory or file; empty selects everything.
 	Path string
 	// AllFileTypes adds Dockerfiles, Terraform, TOML, Jsonnet and .env files to YAML.
@@ -30,20 +27,15 @@ type Job struct {
 	// Decide says what a group of markers should become. It may be asked about
 	// a group more than once.
 	Decide func(ctx context.Context, file string, g marker.Group) marker.Decision
-	// First, if set, picks the policies whose decisions are known to be new.
-	// Where it can, the run pushes their files before it looks at any other, so
-	// that the push waits for no more than the change. See [Result.More].
-	First func(kind marker.Kind, namespace, policy string) bool
+	// Memo is that of an earlier result, less the policies that Decide may now
+	// answer differently. It may be left empty.
+	Memo Memo
 
-	// Author is the committer too.
-	Author Author
-	// Template is the commit message, as a text/template with Flux's data and
-	// functions. Empty selects a message that lists the changes.
-	Template string
-	// Values are the template's .Values.
-	Values map[string]string
-	// Trailers, if set, returns the lines that end the message.
-	Trailers func(updated []marker.Outcome) []Trailer
+	// AuthorName and AuthorEmail are the committer's too. An empty name selects "tagtide".
+	AuthorName, AuthorEmail string
+	// Message, if set, writes the commit message in place of standard, which lists
+	// the changes. Its error ends the run.
+	Message func(updated []marker.Outcome, standard string) (string, error)
 	// Signer, if set, signs the commit.
 	Signer Signer
 
@@ -61,23 +53,18 @@ type Job struct {
 	MergedRef string
 	// Journal may be nil. No commit then counts as the job's own.
 	Journal Journal
-	// BeforePush, if set, is called before each attempt to push. Its error ends the run.
+	// BeforePush, if set, is called before each attempt to push, with a result that
+	// lists only the updated markers. Its error ends the run.
 	BeforePush func(context.Context, Result) error
 }
-
-// Author signs commits by name. An empty Name selects "tagtide".
-type Author struct{ Name, Email string }
-
-// Trailer is a "Key: Value" line at the end of a commit message.
-type Trailer struct{ Key, Value string }
 
 // Journal remembers the commits at which a push branch held nothing but one
 // job's own commits. It needs to keep only the last two recorded for each branch.
 type Journal interface {
 	// Record is called before the push. Recording a commit again makes it the latest.
 	Record(ctx context.Context, branch, commit, change string) error
-	// Lookup returns the change that was recorded with a commit.
-	Lookup(ctx context.Context, branch, commit string) (change string, ok bool, err error)
+	// Lookup returns the change that was recorded with a commit, or "".
+	Lookup(ctx context.Context, branch, commit string) (change string, err error)
 }
 
 // settings are what a job's fields come to.
@@ -87,17 +74,16 @@ type settings struct {
 	// direct says that branch is the one checked out.
 	direct bool
 	// target is the refspec's full destination, if there is one.
-	target   string
-	template *template.Template
+	target string
 }
 
-// Validate finds the mistakes in a job that show without a network.
+// Validate finds the mistakes in a job that show without a network. Their reason is [reason.BadAutomation].
 func (j Job) Validate() error {
 	_, err := j.settings()
 	return err
 }
 
-func invalid(why reason.Reason) (settings, error) { return settings{}, why.Err(ErrInvalidJob) }
+func invalid(why reason.Reason) (settings, error) { return settings{}, why.Err(nil) }
 
 func (j Job) settings() (settings, error) {
 	checkedOut, _ := git.Branch(j.Checkout)
@@ -115,8 +101,8 @@ func (j Job) settings() (settings, error) {
 	case j.Rebuild && (s.direct || s.branch == j.Checkout.Branch):
 		return invalid(reason.New(reason.BadAutomation, "a pull request needs a branch other than %q, which is checked out", s.branch).
 			WithFix("set git.push.branch"))
-	case j.Author.Email == "" || strings.ContainsAny(j.Author.Name+j.Author.Email, "<>\r\n\x00"):
-		return invalid(reason.New(reason.BadAutomation, "the author %q with email %q cannot be written in a commit", j.Author.Name, j.Author.Email).
+	case j.AuthorEmail == "" || strings.ContainsAny(j.AuthorName+j.AuthorEmail, "<>\r\n\x00"):
+		return invalid(reason.New(reason.BadAutomation, "the author %q with email %q cannot be written in a commit", j.AuthorName, j.AuthorEmail).
 			WithFix("give git.commit.author an email, and no angle brackets or line breaks"))
 	}
 	for key, value := range j.PushOptions {
@@ -136,7 +122,5 @@ func (j Job) settings() (settings, error) {
 		}
 		s.target = target
 	}
-	var err error
-	s.template, err = parseTemplate(j.Template)
-	return s, err
+	return s, nil
 }

@@ -3,7 +3,6 @@ package automation
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -14,28 +13,17 @@ import (
 // maxListed bounds the changes that the default message lists.
 const maxListed = 200
 
-// endsInTrailers matches a message whose last paragraph is trailers, which ours must join.
-var endsInTrailers = regexp.MustCompile(`\n\n([\w-]+: .*\n)+$`)
-
-func (r *run) message(updated []marker.Outcome, moves []move) (string, error) {
-	text, err := r.render(updated)
+func (r *run) message(w *work) (string, error) {
+	standard := defaultMessage(w.moves)
+	if r.Message == nil {
+		return standard, nil
+	}
+	text, err := r.Message(slices.Clone(w.updated), standard)
 	if err != nil {
 		return "", err
 	}
-	if text = strings.TrimSpace(strings.ReplaceAll(text, "\x00", "")) + "\n"; text == "\n" {
-		text = defaultMessage(moves)
-	}
-	if r.Trailers == nil {
-		return text, nil
-	}
-	var trailers strings.Builder
-	for _, t := range r.Trailers(updated) {
-		fmt.Fprintf(&trailers, "%s: %s\n", oneLine(t.Key), oneLine(t.Value))
-	}
-	if trailers.Len() > 0 && !endsInTrailers.MatchString(text) {
-		text += "\n"
-	}
-	return text + trailers.String(), nil
+	// Git refuses a commit that has a NUL in it.
+	return cmp.Or(strings.TrimSpace(strings.ReplaceAll(text, "\x00", "")), strings.TrimSpace(standard)) + "\n", nil
 }
 
 func defaultMessage(moves []move) string {

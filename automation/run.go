@@ -7,10 +7,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"time"
 
-	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/reason"
@@ -33,47 +31,43 @@ type run struct {
 	state   *branchState
 
 	result Result
-	// tried holds the outcomes of the last attempt to push, by the branch that
-	// it started from, as in work.
-	tried map[string][]marker.Outcome
-}
-
-// work is the job's edits on top of one commit.
-type work struct {
-	changes
-	parent git.Hash
-	// branch holds parent. It is empty for the checkout.
-	branch  string
-	outside []marker.Outcome
-	// partial says that only the files of the job's First were looked at.
-	partial bool
+	// reported is the work that result speaks of.
+	reported *work
+	// tried holds the last attempt to push, by the branch that it started from, as in work.
+	tried map[string]*work
 }
 
 // Run edits the marked values and pushes them as one commit, if any change.
 // When another writer gets in first, it edits again on top of their commit.
 // When ctx ends, a push that is under way has a few seconds to finish.
 func (u *Updater) Run(ctx context.Context, job Job) (Result, error) {
+	if job.Decide == nil {
+		return Result{}, errNoDecide
+	}
 	s, err := job.settings()
 	if err != nil {
 		return Result{}, err
 	}
-	r := &run{Job: job, settings: s, updater: u, result: Result{Branch: s.branch}, tried: map[string][]marker.Outcome{}}
+	r := &run{Job: job, settings: s, updater: u, result: Result{Branch: s.branch}, tried: map[string]*work{}}
 	err = u.use(ctx, r, func() error {
 		if err := r.commit(ctx); err != nil || r.DryRun {
 			return err
 		}
 		return r.pushRefspec(ctx)
 	})
+	if r.reported != nil {
+		r.result.Outcomes, r.result.Memo = r.reported.outcomes(), r.Memo
+	}
 	return r.result, err
 }
 
 func (r *run) commit(ctx context.Context) error {
-	for attempt := 1; !r.result.Pushed; attempt++ {
+	for attempt := 1; r.result.Commit == ""; attempt++ {
 		var err error
 		if r.direct {
-			err = r.onCheckout(ctx, attempt == 1)
+			err = r.onCheckout(ctx, attempt == 1 && !r.DryRun)
 		} else {
-			err = r.onPushBranch(ctx)
+			err = r.onPushBranch(ctx, attempt == 1 && !r.DryRun)
 		}
 		if !errors.Is(err, git.ErrMoved) {
 			return err
@@ -96,10 +90,8 @@ func (r *run) commit(ctx context.Context) error {
 func (r *run) onCheckout(ctx context.Context, trustCache bool) error {
 	var w *work
 	base, cached := r.repo.Cached(r.Checkout)
-	if cached && trustCache && !r.DryRun {
-		if w = r.editFirst(ctx, base.Commit); w == nil {
-			w, _ = r.edit(ctx, base.Commit, "") // an error comes again below, unless the head was stale
-		}
+	if cached && trustCache {
+		w, _ = r.edit(ctx, base.Commit, "") // an error comes again below, unless the head was stale
 	}
 	if w == nil || len(w.edits) == 0 {
 		var err error
@@ -112,111 +104,24 @@ func (r *run) onCheckout(ctx context.Context, trustCache bool) error {
 			}
 		}
 	}
-	r.result.Base, r.result.Revision = base.String(), base.String()
-	pushed, err := r.push(ctx, w, base.Commit, nil)
-	if w.partial {
-		err = cmp.Or(err, r.lookAtRest(ctx, w))
-	}
-	if !r.result.Pushed {
-		return err
-	}
-	base.Commit = pushed
+	pushed, err := r.push(ctx, w, git.Update{Old: base.Commit}, nil)
+	base.Commit = cmp.Or(pushed, base.Commit)
 	r.result.Revision = base.String()
-	if r.updater.keepWarm {
-		_, _ = r.index(ctx, pushed, "") // the next run tries again
-	}
 	return err
 }
 
-// editFirst edits only the files that name a policy of the job's First. It
-// returns nil if that will not do as a commit.
-func (r *run) editFirst(ctx context.Context, commit git.Hash) *work {
-	if r.First == nil {
-		return nil
-	}
-	w, err := r.editWhere(ctx, commit, "", func(f *marker.File) bool {
-		for i := range f.Groups {
-			if g := &f.Groups[i]; r.First(g.Kind, g.Namespace, g.Policy) {
-				return true
-			}
-		}
-		return false
-	})
-	// Another policy that moves in these files may have markers elsewhere, which must move with it.
-	if err != nil || len(w.edits) == 0 || slices.ContainsFunc(w.moves, func(m move) bool { return !r.First(m.Kind, m.Namespace, m.Policy) }) {
-		return nil
-	}
-	w.partial = true
-	return w
-}
-
-// lookAtRest completes what is known after the attempt to push partial work.
-func (r *run) lookAtRest(ctx context.Context, w *work) error {
-	all, err := r.edit(ctx, w.parent, "")
-	if err != nil {
-		return err
-	}
-	if r.result.Outside = all.outside; !r.result.Pushed {
-		// Whoever won the race may have changed a value in any file.
-		r.result.Outcomes, r.tried[w.branch] = all.outcomes, all.outcomes
-		return nil
-	}
-	pushed := map[string]bool{}
-	for _, e := range w.edits {
-		pushed[e.Path] = true
-	}
-	r.result.More = len(all.edits) > len(pushed)
-	r.result.Outcomes = slices.DeleteFunc(all.outcomes, func(o marker.Outcome) bool { return o.State == marker.Updated && !pushed[o.File] })
-	return nil
-}
-
-// edit applies the job's decisions to a commit of branch, which is empty for the checkout.
-func (r *run) edit(ctx context.Context, commit git.Hash, branch string) (*work, error) {
-	return r.editWhere(ctx, commit, branch, func(*marker.File) bool { return true })
-}
-
-func (r *run) editWhere(ctx context.Context, commit git.Hash, branch string, wanted func(*marker.File) bool) (*work, error) {
-	root, err := r.index(ctx, commit, branch)
-	if err != nil {
-		return nil, err
-	}
-	if _, ok := root.find(r.path); !ok {
-		return nil, reason.New(reason.NoUpdatePath, "update.path %q is not in %s at commit %.7s", r.Path, r.repo, commit).
-			WithFix("give a path from the repository's root that passes through no symbolic link or submodule").Err(ErrNoPath)
-	}
-	outside := marker.Decision{State: marker.Dead, Reason: reason.New(reason.OutsideUpdatePath, "the file is outside update.path %q", r.Path).
-		WithFix("widen update.path or move the file")}
-	read := func(path string) ([]byte, error) { return root.read(r.repo, path) }
-	files := root.appendFiles(nil, wanted)
-	w := &work{parent: commit, branch: branch}
-	w.outcomes = make([]marker.Outcome, 0, len(files))
-	for _, f := range files {
-		if rest, ok := strings.CutPrefix(f.Path, r.path); r.path != "" && (!ok || rest != "" && rest[0] != '/') {
-			w.outside = append(w.outside, f.Plan(func(marker.Group) marker.Decision { return outside }).Outcomes...)
-			continue
-		}
-		c, err := editFile(f, func(g marker.Group) marker.Decision { return r.Decide(ctx, f.Path, g) }, read)
-		if err != nil {
-			return nil, err
-		}
-		w.add(c)
-	}
-	return w, nil
-}
-
-// push reports w, and if it changes anything moves the branch from old to a new
+// push reports w, and if it changes anything moves the branch from u.Old to a new
 // commit. It calls record, if set, with that commit before the server can have it.
-func (r *run) push(ctx context.Context, w *work, old git.Hash, record func(git.Hash) error) (git.Hash, error) {
+func (r *run) push(ctx context.Context, w *work, u git.Update, record func(git.Hash) error) (git.Hash, error) {
 	result := &r.result
-	result.Outcomes, result.Outside, result.edits, result.Message = w.outcomes, w.outside, w.edits, ""
+	r.reported, result.Outcomes, result.edits, result.Message = w, slices.Clone(w.updated), w.edits, ""
 	if len(w.edits) == 0 {
 		return git.Hash{}, nil
 	}
-	updated := result.Updated()
-	err := checkRace(r.tried[w.branch], updated)
-	r.tried[w.branch] = w.outcomes
+	err := checkRace(r.tried[w.branch], w)
+	r.tried[w.branch] = w
 	if err == nil {
-		result.Message, err = r.message(updated, w.moves)
+		result.Message, err = r.message(w)
 	}
 	if err != nil || r.DryRun {
 		return git.Hash{}, err
@@ -231,14 +136,20 @@ func (r *run) push(ctx context.Context, w *work, old git.Hash, record func(git.H
 		err = record(draft.Hash)
 	}
 	if err == nil {
-		err = r.update(ctx, git.Update{Ref: git.Heads + r.branch, Old: old, New: draft.Hash, Draft: draft, Options: r.PushOptions})
+		u.Ref, u.New, u.Draft, u.Options = git.Heads+r.branch, draft.Hash, draft, r.PushOptions
+		err = r.update(ctx, u)
 	}
 	if err != nil {
 		return git.Hash{}, err
 	}
-	result.Pushed, result.Commit = true, draft.Hash.String()
+	result.Commit = draft.Hash.String()
 	if r.target != "" {
 		r.state.owed[r.target] = draft.Hash
+	}
+	if !r.Rebuild {
+		// The next run starts from this commit. What is not read now, it reads itself.
+		r.remember(w.applied())
+		_, _ = r.index(ctx, draft.Hash, w.branch)
 	}
 	return draft.Hash, nil
 }
@@ -246,7 +157,7 @@ func (r *run) push(ctx context.Context, w *work, old git.Hash, record func(git.H
 func (r *run) draft(w *work) (*git.Draft, error) {
 	change := git.Change{
 		Parent: w.parent, Files: make(map[string][]byte, len(w.edits)),
-		Name: cmp.Or(r.Author.Name, "tagtide"), Email: r.Author.Email, When: time.Now(), Message: r.result.Message,
+		Name: cmp.Or(r.AuthorName, "tagtide"), Email: r.AuthorEmail, When: time.Now(), Message: r.result.Message,
 	}
 	for _, e := range w.edits {
 		change.Files[e.Path] = e.New
@@ -288,13 +199,25 @@ func (r *run) update(ctx context.Context, u git.Update) error {
 }
 
 // checkRace fails if an update would replace a value that the writer who won the race has just set.
-func checkRace(lost, updated []marker.Outcome) error {
+func checkRace(lost, w *work) error {
+	if lost == nil {
+		return nil
+	}
+	edited := map[string]bool{}
+	for _, e := range w.edits {
+		edited[e.Path] = true
+	}
 	type site struct{ file, setter, value string }
 	seen, marked := map[site]bool{}, map[site]bool{}
-	for _, o := range lost {
-		seen[site{o.File, o.Setter, o.Old}], marked[site{file: o.File, setter: o.Setter}] = true, true
+	for _, l := range lost.looks {
+		if !edited[l.path] {
+			continue
+		}
+		for _, o := range l.outcomes {
+			seen[site{o.File, o.Setter, o.Old}], marked[site{file: o.File, setter: o.Setter}] = true, true
+		}
 	}
-	for _, o := range updated {
+	for _, o := range w.updated {
 		if marked[site{file: o.File, setter: o.Setter}] && !seen[site{o.File, o.Setter, o.Old}] {
 			return reason.New(reason.MarkedValueRaced, "someone has just set %s:%d to %q", o.File, o.Line, o.Old).
 				WithFix("run again, to choose afresh").Err(ErrValueChanged)

@@ -5,10 +5,12 @@ import (
 	"crypto/sha1"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -30,7 +32,7 @@ func TestRun(t *testing.T) {
 
 	f.job.DryRun = true
 	r, err := f.try("web", "1.1.0")
-	if diff := r.Diff(); err != nil || r.Pushed || !strings.HasPrefix(diff, "--- a/apps/web.yaml\n+++ b/apps/web.yaml\n") || !strings.Contains(diff, "\n+image: registry.example/team/web:1.1.0 #") {
+	if diff := r.Diff(); err != nil || r.Commit != "" || !strings.HasPrefix(diff, "--- a/apps/web.yaml\n+++ b/apps/web.yaml\n") || !strings.Contains(diff, "\n+image: registry.example/team/web:1.1.0 #") {
 		t.Fatalf("a dry run gave %v:\n%s", err, diff)
 	}
 	f.job.DryRun = false
@@ -45,11 +47,11 @@ func TestRun(t *testing.T) {
 
 	r = f.bump("web", "1.1.0", "api", "1.0.0")
 	f.wantTag("main", "web", "1.1.0")
-	if head := f.repo.Head(t, "main"); r.Commit != head || r.Base != "main@sha1:"+base || r.Revision != "main@sha1:"+head {
+	if head := f.repo.Head(t, "main"); r.Commit != head || r.Revision != "main@sha1:"+head {
 		t.Errorf("got %+v", r)
 	}
-	if len(r.Outcomes) != 2 || len(r.Updated()) != 1 || len(r.Outside) != 1 || r.Outside[0].Code != reason.OutsideUpdatePath {
-		t.Errorf("got %+v and %+v", r.Outcomes, r.Outside)
+	if len(r.Outcomes) != 3 || len(r.Updated()) != 1 || r.Outcomes[0].Code != reason.OutsideUpdatePath {
+		t.Errorf("got %+v", r.Outcomes)
 	}
 	if got := f.repo.Git(t, "show", "--name-only", "--format=%an %ae %cn %P"); got != "Bot bot@example.com Bot "+base+"\n\napps/web.yaml" {
 		t.Errorf("the commit is %q", got)
@@ -84,9 +86,8 @@ func TestModesLinksAndSubmodulesStay(t *testing.T) {
 		t.Errorf("the commit changes %q", got)
 	}
 	f.job.Path = "linked"
-	if _, err := f.try("web", "1.2.0"); !errors.Is(err, automation.ErrNoPath) {
-		t.Errorf("a path through a link gave %v", err)
-	}
+	_, err := f.try("web", "1.2.0")
+	f.wantReason(err, reason.NoUpdatePath)
 }
 
 // One file becomes what another was, and two become the same: cases in which
@@ -124,36 +125,55 @@ func TestChartLockFollows(t *testing.T) {
 	if stale := r.Outcomes[3]; stale.File != "stale/Chart.yaml" || stale.State != marker.Held || stale.Code != reason.ChartLockStale {
 		t.Errorf("got %+v", stale)
 	}
+	f.commit("main", map[string]string{"stale/Chart.lock": lock})
+	f.job.Memo = r.Memo
+	f.bump("db", "1.1.0")
 }
 
-func TestFirst(t *testing.T) {
+func TestMemo(t *testing.T) {
 	f := newFixture(t)
-	f.idle() // fills the cache
-	f.job.First = func(_ marker.Kind, _, policy string) bool { return policy == "web" }
+	// A tree sorts a folder as if its name ended in a slash.
+	f.commit("main", map[string]string{"apps-old/db.yaml": manifest("db", "1.0.0"), "apps.yaml": manifest("db", "1.0.0")})
+	memo := f.idle().Memo
+	run := func(changed, wantAsked string, pairs ...string) (automation.Result, error) {
+		t.Helper()
+		job, asked := f.job, map[string]bool{}
+		job.Memo = memo.Without(func(_ marker.Kind, _, policy string) bool { return policy == changed })
+		job.Decide = func(ctx context.Context, file string, g marker.Group) marker.Decision {
+			asked[file] = true
+			return choose(pairs...)(ctx, file, g)
+		}
+		r, err := f.updater.Run(t.Context(), job)
+		if got := strings.Join(slices.Sorted(maps.Keys(asked)), " "); got != wantAsked {
+			t.Errorf("with %q changed, asked about %q, want %q", changed, got, wantAsked)
+		}
+		memo = r.Memo
+		return r, err
+	}
 
-	if r := f.bump("web", "1.1.0", "api", "1.0.0"); r.More || len(r.Outcomes) != 2 || len(r.Updated()) != 1 {
-		t.Errorf("with nothing else to do, got %+v", r)
+	if r, err := run("web", "apps/web.yaml", "web", "1.1.0"); err != nil || len(r.Outcomes) != 4 || len(r.Updated()) != 1 {
+		t.Errorf("got %+v, %v", r.Outcomes, err)
 	}
-	if r := f.bump("web", "1.2.0", "api", "1.2.0"); !r.More || len(r.Updated()) != 1 {
-		t.Errorf("with more to do, got %+v", r)
+	if r, err := run("api", "apps/api.yaml", "web", "1.1.0", "api", "1.1.0"); err != nil || r.Outcomes[3].State != marker.Current || r.Outcomes[3].Old != r.Outcomes[3].New {
+		t.Errorf("got %+v, %v", r.Outcomes, err)
 	}
-	f.wantTag("main", "api", "1.0.0")
-	f.bump("web", "1.2.0", "api", "1.2.0")
-	f.wantTag("main", "api", "1.2.0")
 
 	// A value in a file that was passed over is not overwritten after a lost race.
-	f.raceNextPush("main", map[string]string{"apps/api.yaml": manifest("api", "1.2.1")})
-	if _, err := f.try("web", "1.3.0", "api", "1.2.0"); !errors.Is(err, automation.ErrValueChanged) {
+	f.raceNextPush("main", map[string]string{"apps/api.yaml": manifest("api", "1.1.1")})
+	if _, err := run("web", "apps/api.yaml apps/web.yaml", "web", "1.3.0", "api", "1.1.0"); !errors.Is(err, automation.ErrValueChanged) {
 		t.Fatalf("got %v", err)
 	}
 
-	// The markers of a policy that shares a file with the first move together.
+	// The markers of a policy that shares a file with the changed one move together.
 	f.commit("main", map[string]string{"both.yaml": manifest("web", "1.0.0") + "---\n" + manifest("api", "1.0.0")})
-	f.idle()
-	if r := f.bump("web", "1.4.0", "api", "1.4.0"); r.More {
-		t.Errorf("got %+v", r)
-	}
+	memo = f.idle().Memo
+	_, err := run("web", "apps/api.yaml apps/web.yaml both.yaml", "web", "1.4.0", "api", "1.4.0")
+	f.must(err)
 	f.wantTag("main", "api", "1.4.0")
+
+	f.job.Path = "apps.yaml"
+	_, err = run("", "apps.yaml")
+	f.must(err)
 }
 
 func TestLostRaces(t *testing.T) {
@@ -169,7 +189,7 @@ func TestLostRaces(t *testing.T) {
 	f.idle("web", "1.3.0")
 
 	f.raceNextPush("main", map[string]string{"apps/web.yaml": manifest("web", "1.3.1")})
-	if r, err := f.try("web", "1.4.0"); !errors.Is(err, automation.ErrValueChanged) || r.Pushed {
+	if r, err := f.try("web", "1.4.0"); !errors.Is(err, automation.ErrValueChanged) || r.Commit != "" {
 		t.Fatalf("got %v", err)
 	}
 	f.wantTag("main", "web", "1.3.1")
@@ -204,7 +224,7 @@ func TestRacingWriterLosesNothing(t *testing.T) {
 		default:
 		}
 		r, err := f.try("web", fmt.Sprint("2.0.", ours))
-		if r.Pushed {
+		if r.Commit != "" {
 			ours++
 		} else {
 			f.wantReason(err, reason.GitBranchMoved)
@@ -261,7 +281,7 @@ func TestLostAnswerIsNotCommittedTwice(t *testing.T) {
 	f.wantCount("main", 4)
 
 	f.onNextPush(func(http.ResponseWriter, *http.Request, http.Handler) { panic(http.ErrAbortHandler) })
-	if r, err := f.try("web", "3.0.0"); err == nil || r.Pushed {
+	if r, err := f.try("web", "3.0.0"); err == nil || r.Commit != "" {
 		t.Fatalf("a push that never arrived gave %+v", r)
 	}
 	f.bump("web", "3.0.0")
@@ -299,6 +319,7 @@ func TestHangingServer(t *testing.T) {
 	f, hung := newFixture(t), testpeer.StartGitHTTP(t, localgit.Options{})
 	hung.Intercept(func(_ http.ResponseWriter, r *http.Request, _ http.Handler) { <-r.Context().Done() })
 	job := f.job
+	job.Decide = choose()
 	// The shared transport has a patience of its own, which would hide the updater's.
 	job.Remote = gitremote.Remote{URL: hung.URL + "/slow.git", Timeout: time.Hour, Transport: &http.Transport{}}
 
@@ -334,33 +355,32 @@ func TestInvalidJobs(t *testing.T) {
 	for words, spoil := range map[string]func(*automation.Job){
 		"no branch to push to":   func(j *automation.Job) { j.Checkout = gitremote.Ref{} },
 		"set git.push.branch":    func(j *automation.Job) { j.Checkout = gitremote.Ref{Tag: "v1"} },
+		"is no branch to push":   func(j *automation.Job) { j.Checkout = gitremote.Ref{Name: "refs/tags/v1"} },
 		"not a valid branch":     func(j *automation.Job) { j.PushBranch = "a b" },
 		"needs a branch other":   func(j *automation.Job) { j.Rebuild = true },
 		`other than "main"`:      func(j *automation.Job) { j.Rebuild, j.Checkout = true, gitremote.Ref{Commit: "abc", Branch: "main"} },
-		"cannot be written":      func(j *automation.Job) { j.Author.Name = "x>\nparent 0" },
+		"cannot be written":      func(j *automation.Job) { j.AuthorName = "x>\nparent 0" },
 		"is not one line":        func(j *automation.Job) { j.PushOptions = map[string]string{"a": "b\nc"} },
 		`refspec ":refs/heads/x`: func(j *automation.Job) { j.Refspec = ":refs/heads/x" },
 		`refspec "main:refs/*`:   func(j *automation.Job) { j.Refspec = "main:refs/*" },
 		`refspec "main"`:         func(j *automation.Job) { j.Refspec = "main" },
 	} {
-		job := automation.Job{Checkout: gitremote.Ref{Name: "refs/heads/main"}, Author: automation.Author{Email: "a@example.com"}}
+		job := automation.Job{Checkout: gitremote.Ref{Name: "refs/heads/main"}, AuthorEmail: "a@example.com"}
 		if err := job.Validate(); err != nil {
 			t.Fatal(err)
 		}
 		spoil(&job)
-		if err := job.Validate(); !errors.Is(err, automation.ErrInvalidJob) || !strings.Contains(err.Error(), words) {
-			t.Errorf("got %v, want %q", err, words)
-		}
+		(&fixture{TB: t}).wantReason(job.Validate(), reason.BadAutomation, words)
 	}
 }
 
-// fleet adds files of 1.5 kB, 50 to a folder. A hundred of them have a marker.
-func (f *fixture) fleet(size int) {
+// fleet adds files of 1.5 kB, 50 to a folder. Some of them have a marker.
+func (f *fixture) fleet(size, marked int) {
 	files := map[string]string{}
 	for i := range size {
 		name := fmt.Sprint("app", i)
 		text := manifest(name, "1.0.0")
-		if i%(size/100) != 0 {
+		if i >= marked {
 			text, _, _ = strings.Cut(text, "#")
 		}
 		for line := range 30 {
@@ -375,8 +395,12 @@ func (f *fixture) fleet(size int) {
 func TestTrafficOfABump(t *testing.T) {
 	for _, size := range []int{200, 5000} {
 		f := newFixture(t)
-		f.fleet(size)
-		for _, tag := range []string{"1.1.0", "1.2.0"} {
+		f.fleet(size, 100)
+		for i, tag := range []string{"1.1.0", "1.2.0", "1.3.0"} {
+			if i == 2 {
+				f.job.PushBranch = "auto"
+				f.bump("app1", tag)
+			}
 			requests0, bytes0 := f.server.Traffic()
 			f.bump("app0", tag)
 			requests, bytes := f.server.Traffic()
@@ -390,26 +414,46 @@ func TestTrafficOfABump(t *testing.T) {
 }
 
 // BenchmarkBump reports the time of a bump, and the part of it that is not
-// spent in the server.
+// spent in the server. Two files in five have a marker.
 func BenchmarkBump(b *testing.B) {
 	for _, size := range []int{200, 5000, 50000} {
 		b.Run(fmt.Sprint(size, " files"), func(b *testing.B) {
 			f := newFixture(b)
-			f.fleet(size)
+			f.fleet(size, size*2/5)
 			var served atomic.Int64
 			f.server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 				start := time.Now()
 				next.ServeHTTP(w, r)
 				served.Add(int64(time.Since(start)))
 			})
-			_, before := f.server.Traffic()
-			b.ReportAllocs()
-			for i := 1; b.Loop(); i++ {
-				f.bump("app0", fmt.Sprint("1.0.", i))
+			bumps := 0
+			f.job.Decide = func(_ context.Context, _ string, g marker.Group) marker.Decision {
+				if g.Policy == "app0" {
+					g.Current.Tag = fmt.Sprint("1.0.", bumps)
+				}
+				return marker.Decision{To: g.Current}
 			}
-			_, after := f.server.Traffic()
-			b.ReportMetric(float64(after-before)/float64(b.N), "wire-B/op")
-			b.ReportMetric(float64(int64(b.Elapsed())-served.Load())/float64(b.N), "own-ns/op")
+			for _, name := range []string{"no memo", "memo"} {
+				b.Run(name, func(b *testing.B) {
+					_, before := f.server.Traffic()
+					served.Store(0)
+					b.ReportAllocs()
+					for b.Loop() {
+						bumps++
+						job := f.job
+						if job.Memo = (automation.Memo{}); name == "memo" {
+							job.Memo = f.job.Memo.Without(func(_ marker.Kind, _, policy string) bool { return policy == "app0" })
+						}
+						r, err := f.updater.Run(b.Context(), job)
+						if f.job.Memo = r.Memo; r.Commit == "" {
+							b.Fatalf("nothing was pushed: %v", err)
+						}
+					}
+					_, after := f.server.Traffic()
+					b.ReportMetric(float64(after-before)/float64(b.N), "wire-B/op")
+					b.ReportMetric(float64(int64(b.Elapsed())-served.Load())/float64(b.N), "own-ns/op")
+				})
+			}
 		})
 	}
 }

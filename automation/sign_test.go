@@ -23,7 +23,7 @@ func TestSignedCommitsInGitea(t *testing.T) {
 	gitea := testpeer.StartGitea(t)
 	f := fixtureOn(t, gitea.Repo(t, "fleet"))
 	login := gitremote.Login{Username: gitea.User, Password: "wrong"}
-	f.job.Author.Email, f.job.Remote.Login = gitea.Email, func(context.Context) (gitremote.Login, error) { return login, nil }
+	f.job.AuthorEmail, f.job.Remote.Login = gitea.Email, func(context.Context) (gitremote.Login, error) { return login, nil }
 	_, err := f.try("web", "2")
 	f.wantReason(err, reason.GitLoginRefused, "refused the login")
 	login.Password = gitea.Token

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -165,4 +166,83 @@ func TestAWebhookAtStartUpIsNotAnsweredFromTheStore(t *testing.T) {
 		server.Hook(t, s.registry.Host, "team/web", "1.2.0")
 		s.await(t, "1.2.0")
 	})
+}
+
+func TestATemplateThatComesDuringARunStopsItsPush(t *testing.T) {
+	s, door := newShop(t), harness.NewFiles(t)
+	fetching, known := make(chan struct{}), make(chan struct{})
+	signal := sync.OnceFunc(func() { close(fetching) })
+	s.git.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		signal()
+		select {
+		case <-known:
+			next.ServeHTTP(w, r)
+		case <-r.Context().Done():
+		}
+	})
+	door.Apply(t, "shop", s.objects)
+	server := harness.NewUser(t).Serve(t, door, "--controllers", "images")
+	<-fetching
+	door.Apply(t, "template", harness.Object(objects.PullRequestTemplate, "fleet", "automationRef: {name: fleet}, provider: gitea, suspend: true"))
+	server.Await(t, objects.PullRequestTemplate, "fleet", "is known", func(obj objects.Object) bool { return obj.GetName() != "" })
+	close(known)
+	server.AwaitReady(t, objects.ImageUpdateAutomation, "fleet", "nothing is pushed")
+	s.expect(t, "main", "1.0.0")
+}
+
+func TestBumpsShareOneSSHConnection(t *testing.T) {
+	s, sshd, door := newShop(t), testpeer.StartSSHD(t), harness.NewFiles(t)
+	s.repo = sshd.Repo(t, "fleet")
+	s.deploy(t, "1.0.0")
+	door.Apply(t, "shop", harness.Image(s.registry.Host, "web", "1.x")+harness.Automation("fleet", s.repo.URL, "key")+
+		harness.Secret("key", "identity", string(sshd.PrivateKey), "known_hosts", string(sshd.KnownHosts)))
+	server := harness.NewUser(t).Serve(t, door, "--controllers", "images")
+	for _, tag := range []string{"1.2.0", "1.3.0", "1.4.0"} {
+		s.registry.Seed(t, "team/web", tag)
+		server.Hook(t, s.registry.Host, "team/web", tag)
+		s.await(t, tag)
+	}
+	if logins := sshd.Logins(); logins != 1 {
+		t.Errorf("three bumps took %d connections", logins)
+	}
+}
+
+// A run that a policy wakes passes over the other policies' markers.
+func TestMarkersThatABumpPassedOverAreNotForgotten(t *testing.T) {
+	s, door := newShop(t), harness.NewFiles(t)
+	s.registry.Seed(t, "team/api", "1.0.0", "1.1.0")
+	s.repo.Commit(t, "main", "Deploy api", map[string]string{"api.yaml": harness.Marked(s.registry.Host, "api", "1.0.0")})
+	door.Apply(t, "shop", s.objects)
+	server := harness.NewUser(t).Serve(t, door, "--controllers", "images")
+	release := func(tag string) {
+		s.registry.Seed(t, "team/web", tag)
+		server.Hook(t, s.registry.Host, "team/web", tag)
+		s.await(t, tag)
+	}
+	server.AwaitReady(t, objects.ImageUpdateAutomation, "fleet", "dead markers: 1")
+	release("1.2.0")
+	release("1.3.0")
+	server.AwaitReady(t, objects.ImageUpdateAutomation, "fleet", "dead markers: 1")
+
+	door.Apply(t, "api", harness.Image(s.registry.Host, "api", "1.x"))
+	harness.AwaitFile(t, s.repo, "main", "api.yaml", "api:1.1.0")
+	s.repo.Commit(t, "main", "Revert", map[string]string{"api.yaml": harness.Marked(s.registry.Host, "api", "1.0.0")})
+	release("1.4.0")
+	harness.AwaitFile(t, s.repo, "main", "api.yaml", "api:1.1.0")
+}
+
+func TestAPullRequestFollowsAnImageToAnotherRegistry(t *testing.T) {
+	repo, web, _ := shopOnHosted(t)
+	door := harness.NewFiles(t)
+	door.Apply(t, "all", repo.objects+repo.template("")+web)
+	server := repo.user.Serve(t, door, "--controllers", "images")
+	server.AwaitReady(t, objects.PullRequestTemplate, "fleet", "open pull requests: 1")
+	harness.Contains(t, repo.get(t, 1).Body, "`not checked`", "`at least ")
+	repo.user.Expect(t, 0, "reconcile", "--server", server.URL(), "imageupdateautomation", "apps/fleet")
+
+	mirror := testpeer.MemoryRegistry(t, nil)
+	mirror.Seed(t, "team/web", "1.1.0")
+	door.Apply(t, "all", repo.objects+repo.template("")+harness.Image(mirror.Host, "web", "1.x"))
+	harness.AwaitFile(t, repo.GitRepo, pullBranch, "apps.yaml", mirror.Host+"/team/web:1.1.0")
+	testpeer.Eventually(t, "the table follows", func() bool { return strings.Contains(repo.get(t, 1).Body, mirror.Host) })
 }

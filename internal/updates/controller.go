@@ -4,6 +4,7 @@ package updates
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -61,6 +62,7 @@ type Controller struct {
 	// failures holds the error of each automation's last run, for its template's status.
 	failures map[objects.Key]error
 	forges   map[objects.Key]*forgeState
+	memories map[objects.Key]memory
 }
 
 // New returns a controller. Call [Controller.Bind] before the engine runs.
@@ -68,6 +70,7 @@ func New(opts Options) *Controller {
 	return &Controller{
 		opts: opts, journal: newJournalTable(opts.State),
 		reports: map[objects.Key]Report{}, failures: map[objects.Key]error{}, forges: map[objects.Key]*forgeState{},
+		memories: map[objects.Key]memory{},
 	}
 }
 
@@ -92,18 +95,14 @@ func (c *Controller) Forget(key objects.Key) {
 	delete(c.reports, key)
 	delete(c.failures, key)
 	delete(c.forges, key)
+	delete(c.memories, key)
 }
 
 // Reports returns the latest report of each automation that has reached its repository.
 func (c *Controller) Reports() []Report {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	reports := make([]Report, 0, len(c.reports))
-	for _, report := range c.reports {
-		reports = append(reports, report)
-	}
-	slices.SortFunc(reports, func(a, b Report) int { return a.Automation.Compare(b.Automation) })
-	return reports
+	return slices.SortedFunc(maps.Values(c.reports), func(a, b Report) int { return a.Automation.Compare(b.Automation) })
 }
 
 func (c *Controller) remember(report Report) {

@@ -16,6 +16,7 @@ import (
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
+	"github.com/tagtide/tagtide/reason"
 )
 
 // Job returns the part of an automation's job that needs no Secret. It fails
@@ -26,12 +27,8 @@ func Job(a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (autom
 		return automation.Job{}, status.Stall(autov1.InvalidSourceConfigReason, errors.New("spec.git is missing; add it, with commit.author"))
 	}
 	job := automation.Job{
-		Namespace: a.Namespace,
-		Name:      a.Name,
-		Remote:    gitremote.Remote{URL: source.Spec.URL},
-		Author:    automation.Author{Name: git.Commit.Author.Name, Email: git.Commit.Author.Email},
-		Template:  git.Commit.MessageTemplate,
-		Values:    git.Commit.MessageTemplateValues,
+		Remote:     gitremote.Remote{URL: source.Spec.URL},
+		AuthorName: git.Commit.Author.Name, AuthorEmail: git.Commit.Author.Email,
 	}
 	ref := source.Spec.Reference
 	if git.Checkout != nil {
@@ -46,15 +43,17 @@ func Job(a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (autom
 	if a.Spec.Update != nil {
 		job.Path = a.Spec.Update.Path
 	}
-	return job, classify(job.Validate())
+	if err := job.Validate(); err != nil {
+		return job, classify(err)
+	}
+	if _, err := parseTemplate(git.Commit.MessageTemplate); err != nil {
+		return job, classify(fmt.Errorf("git.commit.messageTemplate: %w", err))
+	}
+	return job, nil
 }
 
 // prepare returns an automation's whole job, with its logins.
-func (c *Controller) prepare(ctx context.Context, run *engine.Run, a *autov1.ImageUpdateAutomation) (automation.Job, error) {
-	source, err := c.source(run, a)
-	if err != nil {
-		return automation.Job{}, err
-	}
+func (c *Controller) prepare(ctx context.Context, run *engine.Run, a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (automation.Job, error) {
 	job, err := Job(a, source)
 	if err != nil {
 		return job, err
@@ -74,7 +73,7 @@ func (c *Controller) prepare(ctx context.Context, run *engine.Run, a *autov1.Ima
 		}
 	}
 	job.AllFileTypes, job.DryRun = c.opts.AllFileTypes, c.opts.DryRun
-	job.Journal = journal{table: c.journal, key: run.Key}
+	job.Journal = &journal{table: c.journal, key: run.Key}
 	return job, nil
 }
 
@@ -100,10 +99,10 @@ func classify(err error) error {
 	if _, done := errors.AsType[*status.Failure](err); done || err == nil {
 		return err
 	}
-	switch {
-	case errors.Is(err, automation.ErrInvalidJob):
+	switch why, _ := reason.Of(err); why.Code {
+	case reason.BadAutomation:
 		return status.Fail(autov1.SourceManagerFailedReason, err)
-	case errors.Is(err, automation.ErrNoPath):
+	case reason.NoUpdatePath:
 		return status.Fail(autov1.UpdateFailedReason, err)
 	}
 	return status.Fail(autov1.GitOperationFailedReason, err)

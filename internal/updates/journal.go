@@ -44,27 +44,36 @@ func newJournalTable(keeper *state.Keeper) *state.Table[journalRecord] {
 	return table
 }
 
-// journal is one automation's [automation.Journal]. An entry that a crash loses
-// only makes that commit count as a person's, which is never rewritten.
+// journal is the [automation.Journal] of one run of an automation. An entry that a
+// crash loses only makes that commit count as a person's, which is never rewritten.
 type journal struct {
-	table *state.Table[journalRecord]
-	key   objects.Key
+	table  *state.Table[journalRecord]
+	key    objects.Key
+	record journalRecord
+	loaded bool
 }
 
-func (j journal) Record(ctx context.Context, branch, commit, change string) error {
-	// With the store down, the entry is merged into the record once it is back.
-	record, _, _ := j.table.Load(ctx, j.key)
-	record.add(branch, journalEntry{Commit: commit, Change: change})
-	j.table.Save(j.key, record)
+func (j *journal) load(ctx context.Context) (err error) {
+	if !j.loaded {
+		j.record, _, err = j.table.Load(ctx, j.key)
+		j.loaded = err == nil
+	}
+	return err
+}
+
+func (j *journal) Record(ctx context.Context, branch, commit, change string) error {
+	_ = j.load(ctx) // with the store down, the entry is merged into the record once it is back
+	j.record.add(branch, journalEntry{Commit: commit, Change: change})
+	j.table.Save(j.key, j.record)
 	return nil
 }
 
-func (j journal) Lookup(ctx context.Context, branch, commit string) (string, bool, error) {
-	record, _, err := j.table.Load(ctx, j.key)
-	for _, entry := range record.Branches[branch] {
+func (j *journal) Lookup(ctx context.Context, branch, commit string) (string, error) {
+	err := j.load(ctx)
+	for _, entry := range j.record.Branches[branch] {
 		if entry.Commit == commit {
-			return entry.Change, true, nil
+			return entry.Change, nil
 		}
 	}
-	return "", false, err
+	return "", err
 }

@@ -111,12 +111,12 @@ func (p *pulls) describe(ctx context.Context, job automation.Job, outcomes []mar
 	intro := "Closing this pull request declines these versions: they will not be proposed again. Once you push to its branch, tagtide only adds to it."
 	var err error
 	if spec.Title != "" {
-		if proposal.Title, err = job.Render(spec.Title, updated); err != nil {
+		if proposal.Title, err = render(spec.Title, p.automation, updated); err != nil {
 			return proposal, fmt.Errorf("spec.title: %w", err)
 		}
 	}
 	if spec.Body != "" {
-		if intro, err = job.Render(spec.Body, updated); err != nil {
+		if intro, err = render(spec.Body, p.automation, updated); err != nil {
 			return proposal, fmt.Errorf("spec.body: %w", err)
 		}
 	}
@@ -151,13 +151,15 @@ func (p *pulls) table(ctx context.Context, updated []marker.Outcome) string {
 		if digest == "" && lookUp.Err() == nil {
 			digest, _ = p.decider.Resolve(lookUp, policy, choice.Tag)
 		}
-		age := ""
-		if !choice.FirstSeen.IsZero() {
-			age = fmt.Sprintf("%s, since %s", duration.HumanDuration(time.Since(choice.FirstSeen)), choice.FirstSeen.UTC().Format(time.RFC3339))
+		// Only an age gate keeps a clock. Without one, the tag is at least as old as the news of it.
+		seen, age := cmp.Or(choice.FirstSeen, choice.Noticed, time.Now()), "%s, since %s"
+		if choice.FirstSeen.IsZero() {
+			age = "at least " + age
 		}
+		age = fmt.Sprintf(age, duration.HumanDuration(time.Since(seen)), seen.UTC().Format(time.RFC3339))
 		cells := []string{
 			o.Namespace + "/" + o.Policy, objects.Origin{File: o.File, Line: o.Line}.String(), shortDigest(o.Old), shortDigest(o.New),
-			digest, strings.TrimPrefix(choice.Signers(), "signed by "), age,
+			digest, cmp.Or(strings.TrimPrefix(choice.Signers(), "signed by "), "not checked"), age,
 		}
 		for i, cell := range cells {
 			cells[i] = codeCell(cell)

@@ -3,6 +3,7 @@ package updates
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"maps"
@@ -26,8 +27,7 @@ const PullRequestFailedReason = "PullRequestFailed"
 // pulls is a pass that proposes its changes as pull requests.
 type pulls struct {
 	*pass
-	template *v1alpha1.PullRequestTemplate
-	job      automation.Job
+	job automation.Job
 	// base is the branch to merge into.
 	base string
 	*forgeState
@@ -40,7 +40,8 @@ type pulls struct {
 }
 
 // propose brings an automation's branches and pull requests in line with its policies.
-func (p *pass) propose(ctx context.Context, job automation.Job, template *v1alpha1.PullRequestTemplate) (engine.Result, error) {
+func (p *pass) propose(ctx context.Context, job automation.Job) (engine.Result, error) {
+	template := p.template
 	if template.Spec.Suspend {
 		return engine.Result{Message: fmt.Sprintf("nothing is pushed while %s is suspended", objects.KeyOf(template))}, nil
 	}
@@ -48,10 +49,10 @@ func (p *pass) propose(ctx context.Context, job automation.Job, template *v1alph
 	if err != nil {
 		return engine.Result{}, err
 	}
-	s := &pulls{pass: p, template: template, job: job, base: base, onBase: map[place][]marker.Ref{}}
+	s := &pulls{pass: p, job: job, base: base, onBase: map[place][]marker.Ref{}}
 	plan := job
 	plan.PushBranch, plan.Refspec, plan.Rebuild, plan.DryRun = base, "", false, true
-	if s.planned, err = p.commit(ctx, plan, s.noteBase); err != nil {
+	if s.planned, err = p.commitAll(ctx, plan, s.noteBase); err != nil {
 		return engine.Result{}, err
 	}
 	s.planned.Branch, s.planned.Message = job.PushBranch, ""
@@ -59,7 +60,7 @@ func (p *pass) propose(ctx context.Context, job automation.Job, template *v1alph
 		return p.conclude(job, s.planned, nil), nil
 	}
 
-	if s.forgeState, err = p.forgeOf(ctx, p.run, template, job.Remote.URL); err != nil {
+	if s.forgeState, err = p.forgeOf(ctx, p.run, template, p.source, job.Remote.URL); err != nil {
 		return engine.Result{}, status.Fail(PullRequestFailedReason, err)
 	}
 	err = s.syncAll(ctx)
@@ -85,17 +86,14 @@ func PullRequestJob(job automation.Job, template *v1alpha1.PullRequestTemplate) 
 		return job, "", status.Stall(PullRequestFailedReason,
 			fmt.Errorf("%s needs a branch to merge into; check out a branch in the automation", objects.KeyOf(template)))
 	}
-	job.PushBranch, job.Rebuild = cmp.Or(job.PushBranch, "tagtide/"+job.Name), true
+	job.PushBranch, job.Rebuild = cmp.Or(job.PushBranch, "tagtide/"+template.Spec.AutomationRef.Name), true
 	if template.Spec.PerPolicy && job.Refspec != "" {
 		err = errors.New("perPolicy gives many branches, and git.push.refspec names one; remove either")
 	}
 	err = cmp.Or(err, job.Validate())
 	for field, text := range map[string]string{"spec.title": template.Spec.Title, "spec.body": template.Spec.Body} {
-		check := job
-		if check.Template = text; err == nil {
-			if err = check.Validate(); err != nil {
-				err = fmt.Errorf("%s: %w", field, err)
-			}
+		if _, bad := parseTemplate(text); bad != nil && err == nil {
+			err = fmt.Errorf("%s: %w", field, bad)
 		}
 	}
 	if err != nil {
@@ -121,9 +119,10 @@ func (p *pulls) branchOf(policy objects.Key) string {
 
 // syncAll visits each branch that has changes to propose, or had them.
 func (p *pulls) syncAll(ctx context.Context) error {
-	wanted := map[string][]version{}
-	for _, v := range versionsOf(p.planned.Outcomes) {
-		wanted[p.branchOf(v.Policy)] = append(wanted[p.branchOf(v.Policy)], v)
+	wanted := map[string][]marker.Outcome{}
+	for _, o := range p.planned.Updated() {
+		name := p.branchOf(versionOf(o).Policy)
+		wanted[name] = append(wanted[name], o)
 	}
 	branches := slices.Collect(maps.Keys(wanted))
 	for branch, known := range p.branches {
@@ -157,7 +156,7 @@ func (p *pulls) syncAll(ctx context.Context) error {
 }
 
 // sync brings one branch and its open pull request, which may be zero, in line.
-func (p *pulls) sync(ctx context.Context, b *branch, open forge.PullRequest, wanted []version) error {
+func (p *pulls) sync(ctx context.Context, b *branch, open forge.PullRequest, updates []marker.Outcome) error {
 	had := stampOf(open.Body)
 	if _, exists := p.run.Peek().Get(had.Automation); exists && had.Automation != p.run.Key {
 		return fmt.Errorf("it carries the pull request of %s; give each automation a git.push.branch of its own", had.Automation)
@@ -166,21 +165,26 @@ func (p *pulls) sync(ctx context.Context, b *branch, open forge.PullRequest, wan
 		return err
 	}
 	b.refused = nil
-	wanted = slices.DeleteFunc(wanted, func(v version) bool {
+	wanted := slices.DeleteFunc(versionsOf(updates), func(v version) bool {
 		if b.declined[v] != "" {
 			b.refused = append(b.refused, refusal{v, b.declined[v]})
 		}
 		return b.declined[v] != ""
 	})
 
-	inputs := fmt.Sprint(wanted, had, open.HeadCommit, p.planned.Base, p.template.Generation, p.run.Object.GetGeneration())
+	// A version leaves out the image's name, which the updates have.
+	values := make([]string, len(updates))
+	for i, o := range updates {
+		values[i] = o.New
+	}
+	inputs := sha256.Sum256(fmt.Append(nil, wanted, values, had, open.HeadCommit, p.planned.Revision, p.template.Generation, p.automation.Generation))
 	if inputs == b.synced || p.onlyUndecidedLeave(ctx, had.Versions, wanted) {
 		return nil
 	}
 	job := p.job
-	job.PushBranch, job.MergedRef = b.Branch, b.mergedRef
+	job.PushBranch, job.MergedRef, job.Memo = b.Branch, b.mergedRef, p.planned.Memo
 	result, err := p.commit(ctx, job, p.revisionFor(b, len(wanted) > 0))
-	if b.pushed = result.Pushed; b.pushed {
+	if b.pushed = result.Commit != ""; b.pushed {
 		p.planned.Commit, p.planned.Message = result.Commit, result.Message
 		p.events = append(p.events, p.recordPush(job, result, err))
 	}
@@ -189,18 +193,18 @@ func (p *pulls) sync(ctx context.Context, b *branch, open forge.PullRequest, wan
 	}
 
 	b.left = map[version]reason.Reason{}
-	for _, o := range result.Proposal.Outcomes {
+	for _, o := range result.Proposed {
 		if o.Code == reason.GitForeignCommit {
 			b.left[versionOf(o)] = o.Reason
 		}
 	}
-	switch versions := versionsOf(result.Proposal.Outcomes); {
-	case !result.Proposal.Differs:
+	switch versions := versionsOf(result.Proposed); {
+	case !result.Differs:
 		err = p.withdraw(ctx, b, job, open)
 	case len(versions) == 0:
 		// All that is left on the branch is a person's work.
-	case !slices.Equal(versions, had.Versions) || had.Template != p.template.Generation || b.unfinished:
-		err = p.publish(ctx, b, job, open, result.Proposal.Outcomes)
+	case !slices.Equal(versions, had.Versions) || had.Template != p.template.Generation || b.pushed || b.unfinished:
+		err = p.publish(ctx, b, job, open, result.Proposed)
 		b.unfinished = err != nil
 	}
 	if err == nil {

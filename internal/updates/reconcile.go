@@ -1,6 +1,7 @@
 package updates
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	imagev1 "github.com/fluxcd/image-reflector-controller/api/v1"
 	"github.com/fluxcd/pkg/apis/meta"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
@@ -47,7 +49,9 @@ func (c *Controller) Reconcile(ctx context.Context, run *engine.Run) (engine.Res
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.failures[run.Key] = err
+	if c.failures[run.Key] = err; err != nil {
+		delete(c.memories, run.Key)
+	}
 	outcome.Changed = true // only its template reads it
 	return outcome, classify(err)
 }
@@ -79,15 +83,23 @@ func (c *Controller) reconcile(ctx context.Context, run *engine.Run) (engine.Res
 	if err != nil {
 		return engine.Result{}, err
 	}
-	job, err := c.prepare(ctx, run, a)
+	source, err := c.source(run, a)
+	if err != nil {
+		return engine.Result{}, err
+	}
+	job, err := c.prepare(ctx, run, a, source)
 	if err != nil {
 		return engine.Result{}, err
 	}
 
-	p := &pass{Controller: c, run: run, scope: scope, decider: c.opts.Images.Decider()}
+	started := time.Now()
+	p := &pass{
+		Controller: c, run: run, automation: a, source: source, template: template,
+		scope: scope, decider: c.opts.Images.Decider(), memory: c.recall(run, a.Spec.Interval.Duration),
+	}
 	var outcome engine.Result
 	if template != nil {
-		outcome, err = p.propose(ctx, job, template)
+		outcome, err = p.propose(ctx, job)
 	} else {
 		outcome, err = p.push(ctx, job)
 	}
@@ -95,7 +107,11 @@ func (c *Controller) reconcile(ctx context.Context, run *engine.Run) (engine.Res
 	if held := p.decider.Err(); err == nil && held != nil {
 		err = status.Fail(autov1.UpdateFailedReason, held)
 	}
-	outcome.Next = a.Spec.Interval.Duration
+	c.retain(run.Key, p.memory)
+	if outcome.Next = a.Spec.Interval.Duration; err == nil && outcome.Next > 0 {
+		// Bumps do not put off the next look at every marker.
+		outcome.Next = max(outcome.Next-started.Sub(p.memory.since), time.Millisecond)
+	}
 	if errors.Is(err, git.ErrMoved) {
 		outcome.Next = busyRetry
 	}
@@ -105,29 +121,26 @@ func (c *Controller) reconcile(ctx context.Context, run *engine.Run) (engine.Res
 // A pass is one run of one automation.
 type pass struct {
 	*Controller
-	run     *engine.Run
-	scope   scope
-	decider *images.Decider
+	run        *engine.Run
+	automation *autov1.ImageUpdateAutomation
+	source     *sourcev1.GitRepository
+	// template is nil without pull requests.
+	template *v1alpha1.PullRequestTemplate
+	memory   memory
+	scope    scope
+	decider  *images.Decider
 	// proposed becomes [Report.Proposed].
 	proposed map[objects.Key]v1alpha1.PullRequest
 }
 
 // push commits straight to the job's branch.
 func (p *pass) push(ctx context.Context, job automation.Job) (engine.Result, error) {
-	// After a good run, only the policies that have changed since can need a commit.
-	if p.run.Cause&^engine.Urgent == engine.Dependency && status.IsReady(p.run.Object) {
-		changed := p.run.Changed()
-		job.First = func(kind marker.Kind, namespace, name string) bool { return changed[PolicyOf(kind, namespace, name)] }
-	}
-	result, err := p.commit(ctx, job, nil)
-	if err != nil && !result.Pushed {
+	result, err := p.commitAll(ctx, job, nil)
+	if err != nil && result.Commit == "" {
 		return engine.Result{}, err
 	}
-	if result.More {
-		p.engine.Wake(p.run.Key, engine.Timer|p.run.Cause&engine.Urgent)
-	}
 	var pushed []status.Event
-	if result.Pushed {
+	if result.Commit != "" {
 		pushed = append(pushed, p.recordPush(job, result, err))
 	}
 	outcome := p.conclude(job, result, nil)
@@ -144,36 +157,49 @@ type place struct {
 	file   string
 }
 
+// commitAll is commit for the one job of a pass that decides for every policy, and so keeps the memory.
+func (p *pass) commitAll(ctx context.Context, job automation.Job, revise revision) (automation.Result, error) {
+	job.Memo = p.memory.memo
+	result, err := p.commit(ctx, job, revise)
+	p.memory.memo = result.Memo
+	return result, err
+}
+
 // commit runs the job, with its decisions revised if revise is set. Where
 // another writer changed a marked value meanwhile, that writer may know better,
 // so the policies scan and choose again first.
 func (p *pass) commit(ctx context.Context, job automation.Job, revise revision) (automation.Result, error) {
-	var moving []objects.Key
 	job.Decide = func(ctx context.Context, file string, g marker.Group) marker.Decision {
 		policy := PolicyOf(g.Kind, g.Namespace, g.Policy)
 		if !p.scope.has(policy) {
 			return notMine
 		}
 		decision := p.decider.Decide(ctx, policy, g)
+		if decision.State != "" && p.decider.Standing(ctx, policy).Choice == nil {
+			p.memory.unsure[policy] = true
+		}
 		if revise != nil && decision.State == "" {
 			return revise(place{policy, file}, g.Current, decision)
 		}
 		return decision
 	}
-	job.Trailers = func(updated []marker.Outcome) []automation.Trailer { return p.trailers(ctx, updated) }
-	job.BeforePush = func(ctx context.Context, result automation.Result) error {
-		moving = policiesOf(result.Updated())
-		return p.beforePush(ctx, job, result)
+	job.Message = func(updated []marker.Outcome, standard string) (string, error) {
+		text, err := render(p.automation.Spec.GitSpec.Commit.MessageTemplate, p.automation, updated)
+		if err != nil {
+			return "", fmt.Errorf("git.commit.messageTemplate: %w", err)
+		}
+		return withTrailers(cmp.Or(strings.TrimSpace(text), standard), p.trailers(ctx, updated)), nil
 	}
+	job.BeforePush = func(ctx context.Context, result automation.Result) error { return p.beforePush(ctx, job, result) }
 	for round := 0; ; round++ {
 		result, err := p.opts.Updater.Run(ctx, job)
 		if !errors.Is(err, automation.ErrValueChanged) || round == maxRechoices {
 			return result, err
 		}
-		if err := p.opts.Images.Refresh(ctx, moving...); err != nil {
+		if err := p.opts.Images.Refresh(ctx, policiesOf(result.Updated())...); err != nil {
 			return automation.Result{}, err
 		}
-		p.decider = p.opts.Images.Decider()
+		p.decider, job.Memo = p.opts.Images.Decider(), automation.Memo{}
 	}
 }
 
@@ -194,8 +220,8 @@ func (p *pass) beforePush(ctx context.Context, job automation.Job, result automa
 	if block := p.run.Block(); block != nil {
 		return status.Fail(BlockedReason, block.Err(nil))
 	}
-	if now, ok := p.run.Peek().Get(p.run.Key); !ok || now.Object.GetGeneration() != p.run.Object.GetGeneration() {
-		return status.Pending(autov1.UpdateFailedReason, errors.New("the automation changed during its run, so nothing was pushed"))
+	if key, changed := p.changedMeanwhile(); changed {
+		return status.Pending(autov1.UpdateFailedReason, fmt.Errorf("%s changed during the run, so nothing was pushed", key))
 	}
 	if err := p.decider.Recheck(ctx); err != nil {
 		return status.Fail(autov1.UpdateFailedReason, err)
@@ -203,18 +229,38 @@ func (p *pass) beforePush(ctx context.Context, job automation.Job, result automa
 	return nil
 }
 
+// changedMeanwhile names an object that says where to push, if it is no longer as the run read it.
+// A template that is applied together with its automation often comes a moment after it.
+func (p *pass) changedMeanwhile() (objects.Key, bool) {
+	read := []objects.Object{p.automation, p.source}
+	if p.template != nil {
+		read = append(read, p.template)
+	}
+	for _, obj := range read {
+		key := objects.KeyOf(obj)
+		if now, ok := p.run.Peek().Get(key); !ok || now.Object.GetGeneration() != obj.GetGeneration() {
+			return key, true
+		}
+	}
+	for _, entry := range p.run.Peek().List(objects.PullRequestTemplate, p.run.Key.Namespace) {
+		if mayName(entry, p.run.Key) && (p.template == nil || entry.Key != objects.KeyOf(p.template)) {
+			return entry.Key, true
+		}
+	}
+	return objects.Key{}, false
+}
+
 // trailers say who signed what the commit ships.
-func (p *pass) trailers(ctx context.Context, updated []marker.Outcome) []automation.Trailer {
-	var trailers []automation.Trailer
+func (p *pass) trailers(ctx context.Context, updated []marker.Outcome) (lines []string) {
+	seen := map[string]bool{}
 	for _, policy := range policiesOf(updated) {
 		for _, line := range p.decider.Standing(ctx, policy).Trailers() {
-			key, value, _ := strings.Cut(line, ": ")
-			if trailer := (automation.Trailer{Key: key, Value: value}); !slices.Contains(trailers, trailer) {
-				trailers = append(trailers, trailer)
+			if !seen[line] {
+				seen[line], lines = true, append(lines, line)
 			}
 		}
 	}
-	return trailers
+	return lines
 }
 
 func policiesOf(outcomes []marker.Outcome) []objects.Key {
@@ -228,7 +274,7 @@ func policiesOf(outcomes []marker.Outcome) []objects.Key {
 
 // recordPush puts a push into the status, and returns its event. An error beside it is the refspec's.
 func (p *pass) recordPush(job automation.Job, result automation.Result, err error) status.Event {
-	a := p.run.Object.(*autov1.ImageUpdateAutomation)
+	a := p.automation
 	a.Status.LastPushCommit, a.Status.LastPushTime = result.Commit, new(metav1.Now())
 	if p.opts.Pushed != nil {
 		p.opts.Pushed(p.report(job, result))
@@ -243,7 +289,7 @@ func (p *pass) recordPush(job automation.Job, result automation.Result, err erro
 
 // conclude puts what became of the markers into the status, the events and the report.
 func (p *pass) conclude(job automation.Job, result automation.Result, pullRequests []v1alpha1.PullRequest) engine.Result {
-	a := p.run.Object.(*autov1.ImageUpdateAutomation)
+	a := p.automation
 	report := p.report(job, result)
 	report.Markers, report.PullRequests, report.Proposed = p.outcomes(p.run, result), pullRequests, p.proposed
 	if job.DryRun {
@@ -260,7 +306,7 @@ func (p *pass) conclude(job automation.Job, result automation.Result, pullReques
 }
 
 func (p *pass) observed() autov1.ObservedPolicies {
-	observed := autov1.ObservedPolicies{}
+	observed := make(autov1.ObservedPolicies, len(p.scope.policies))
 	for _, key := range p.scope.policies {
 		entry, _ := p.run.Peek().Get(key)
 		if policy, ok := entry.Object.(*imagev1.ImagePolicy); ok && key.Namespace == p.run.Key.Namespace && policy.Status.LatestRef != nil {

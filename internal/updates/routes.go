@@ -31,10 +31,7 @@ type route struct {
 }
 
 func newRoute(a *autov1.ImageUpdateAutomation, crossNamespace bool) (route, error) {
-	r := route{key: objects.KeyOf(a), selector: labels.Everything(), folder: ".", crossNamespace: crossNamespace}
-	if a.Spec.Update != nil {
-		r.folder = path.Clean("./" + a.Spec.Update.Path)
-	}
+	r := route{key: objects.KeyOf(a), selector: labels.Everything(), folder: folderOf(a), crossNamespace: crossNamespace}
 	if a.Spec.PolicySelector != nil {
 		var err error
 		if r.selector, err = metav1.LabelSelectorAsSelector(a.Spec.PolicySelector); err != nil {
@@ -42,6 +39,14 @@ func newRoute(a *autov1.ImageUpdateAutomation, crossNamespace bool) (route, erro
 		}
 	}
 	return r, nil
+}
+
+// folderOf cleans update.path as package automation does, so that it cannot leave the repository.
+func folderOf(a *autov1.ImageUpdateAutomation) string {
+	if a.Spec.Update == nil {
+		return "."
+	}
+	return path.Clean("." + path.Clean("/"+a.Spec.Update.Path))
 }
 
 func (r route) sees(namespace string) bool { return r.crossNamespace || namespace == r.key.Namespace }

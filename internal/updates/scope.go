@@ -1,7 +1,6 @@
 package updates
 
 import (
-	"cmp"
 	"slices"
 
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
@@ -51,13 +50,12 @@ func (s scope) has(policy objects.Key) bool {
 // notMine leaves a group to [Controller.outcomes], which finds out whose it is.
 var notMine = marker.Decision{State: marker.Dead, Reason: reason.Reason{Code: reason.OutsideSelector}}
 
-// outcomes returns a result's outcomes in file order. A marker that this
+// outcomes uses up a result's outcomes. A marker that this
 // automation does not serve is left out if another does, and otherwise says why it is dead.
 func (c *Controller) outcomes(run *engine.Run, result automation.Result) []marker.Outcome {
 	var routes *Routes
-	all := slices.Concat(result.Outcomes, result.Outside)
-	kept := all[:0]
-	for _, o := range all {
+	kept := result.Outcomes[:0]
+	for _, o := range result.Outcomes {
 		if o.Code == reason.OutsideSelector || o.Code == reason.OutsideUpdatePath {
 			if routes == nil {
 				routes = c.routesBeside(run)
@@ -69,9 +67,6 @@ func (c *Controller) outcomes(run *engine.Run, result automation.Result) []marke
 			o.State, o.Reason = marker.Dead, why
 		}
 		kept = append(kept, o)
-	}
-	if len(result.Outside) > 0 {
-		slices.SortStableFunc(kept, func(a, b marker.Outcome) int { return cmp.Compare(a.File, b.File) })
 	}
 	return kept
 }

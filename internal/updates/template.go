@@ -3,11 +3,12 @@ package updates
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"slices"
 
-	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	"github.com/fluxcd/pkg/apis/meta"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/automation/forge"
@@ -49,7 +50,7 @@ type branch struct {
 	// unfinished says that the last attempt to write its pull request failed, perhaps halfway.
 	unfinished bool
 	// synced describes what the branch was last brought in line with.
-	synced string
+	synced [sha256.Size]byte
 	// pushed says that the present run pushed to it.
 	pushed bool
 }
@@ -74,25 +75,26 @@ func (f *forgeState) list() []v1alpha1.PullRequest {
 func templateOf(run *engine.Run) (*v1alpha1.PullRequestTemplate, error) {
 	var found *v1alpha1.PullRequestTemplate
 	for _, entry := range run.ListSpecs(objects.PullRequestTemplate, run.Key.Namespace) {
-		template := entry.Object.(*v1alpha1.PullRequestTemplate)
-		switch name := template.Spec.AutomationRef.Name; {
-		case name != run.Key.Name && name != "":
+		switch {
+		case !mayName(entry, run.Key):
 		case entry.Err != nil:
 			return nil, status.Stall(PullRequestFailedReason, fmt.Errorf("%s is invalid: %w", entry.Key, entry.Err))
 		case found != nil:
 			return nil, status.Stall(PullRequestFailedReason, fmt.Errorf("both %s and %s name this automation; remove one", objects.KeyOf(found), entry.Key))
 		default:
-			found = template
+			found = entry.Object.(*v1alpha1.PullRequestTemplate)
 		}
 	}
 	return found, nil
 }
 
-func (c *Controller) forgeOf(ctx context.Context, run *engine.Run, template *v1alpha1.PullRequestTemplate, gitURL string) (*forgeState, error) {
-	source, err := c.source(run, run.Object.(*autov1.ImageUpdateAutomation))
-	if err != nil {
-		return nil, err
-	}
+// mayName reports whether a template names an automation, or is too broken to name any.
+func mayName(template objects.Entry, automation objects.Key) bool {
+	name := template.Object.(*v1alpha1.PullRequestTemplate).Spec.AutomationRef.Name
+	return name == automation.Name || name == ""
+}
+
+func (c *Controller) forgeOf(ctx context.Context, run *engine.Run, template *v1alpha1.PullRequestTemplate, source *sourcev1.GitRepository, gitURL string) (*forgeState, error) {
 	login, err := c.opts.Credentials.Forge(ctx, run, template, source)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", objects.KeyOf(template), err)

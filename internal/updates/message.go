@@ -1,14 +1,17 @@
-package automation
+package updates
 
 import (
 	"maps"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"text/template"
+	"unicode"
 
 	"github.com/Masterminds/sprig/v3"
+	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/tagtide/tagtide/automation/marker"
@@ -17,32 +20,54 @@ import (
 
 var templateFuncs = sync.OnceValue(sprig.HermeticTxtFuncMap)
 
-// parseTemplate returns nil for no text.
+// endsInTrailers matches a message whose last paragraph is trailers, which ours must join.
+var endsInTrailers = regexp.MustCompile(`\n\n([\w-]+: .*\n)+$`)
+
+// withTrailers ends a commit message with "Key: value" lines.
+func withTrailers(message string, trailers []string) string {
+	message = strings.TrimSpace(message) + "\n"
+	if len(trailers) > 0 && !endsInTrailers.MatchString(message) {
+		message += "\n"
+	}
+	text := []byte(message)
+	for _, line := range trailers {
+		text = append(text, oneLine(line)+"\n"...)
+	}
+	return string(text)
+}
+
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
+}
+
 func parseTemplate(text string) (*template.Template, error) {
-	if text == "" {
-		return nil, nil
-	}
 	t, err := template.New("messageTemplate").Funcs(templateFuncs()).Parse(text)
-	if err != nil {
-		return nil, templateError(err)
-	}
-	return t, nil
+	return t, templateError(err)
 }
 
 func templateError(err error) error {
+	if err == nil {
+		return nil
+	}
 	return reason.New(reason.BadCommitTemplate, "%s", oneLine(err.Error())).
-		WithFix("correct git.commit.messageTemplate; its data is .AutomationObject, .Changed, .Updated and .Values").Err(ErrTemplate)
+		WithFix("correct the template; its data is .AutomationObject, .Changed, .Updated and .Values").Err(err)
 }
 
-func (r *run) render(updated []marker.Outcome) (string, error) {
-	if r.template == nil {
+// render runs the template of a commit message, or of a pull request's title or body.
+func render(text string, a *autov1.ImageUpdateAutomation, updated []marker.Outcome) (string, error) {
+	if text == "" {
 		return "", nil
 	}
-	data := templateData{AutomationObject: objectName{r.Namespace, r.Name}, Values: r.Values}
+	t, err := parseTemplate(text)
+	if err != nil {
+		return "", err
+	}
+	data := templateData{AutomationObject: objectName{a.Namespace, a.Name}, Values: a.Spec.GitSpec.Commit.MessageTemplateValues}
 	data.Changed.FileChanges, data.Updated.Files = map[string]byObject[valueChange]{}, map[string]updatedFile{}
+	folder := folderOf(a)
 	for _, o := range updated {
-		file := strings.TrimPrefix(o.File, r.path+"/")
-		if o.File == r.path {
+		file := strings.TrimPrefix(o.File, folder+"/")
+		if o.File == folder {
 			file = path.Base(file)
 		}
 		data.Changed.FileChanges[file] = data.Changed.FileChanges[file].with(o.Object, valueChange{o.Old, o.New, o.Setter})
@@ -51,11 +76,9 @@ func (r *run) render(updated []marker.Outcome) (string, error) {
 		}
 	}
 	data.Changed.ImageResult = data.Updated
-	var text strings.Builder
-	if err := r.template.Execute(&text, data); err != nil {
-		return "", templateError(err)
-	}
-	return text.String(), nil
+	var out strings.Builder
+	err = t.Execute(&out, data)
+	return out.String(), templateError(err)
 }
 
 // templateData has the shape that Flux gives its templates, including the
