@@ -166,6 +166,18 @@ func TestChartDirectoryRefusals(t *testing.T) {
 	wantRefusal(t, err, reason.ArtifactLimit, "--max-chart-bytes")
 }
 
+// One small package can be named any number of times.
+func TestDependenciesAreBoundedTogether(t *testing.T) {
+	dependencies := "dependencies:\n"
+	for i := range 26 {
+		dependencies += fmt.Sprintf("- {name: lib, alias: lib%d, repository: \"file://../lib\"}\n", i)
+	}
+	tree := treeOf(t, union(chartFiles("app", "app", "1.0.0", dependencies), chartFiles("lib", "lib", "1.0.0", ""),
+		map[string]string{"lib/data": strings.Repeat("0", 4<<20)}))
+	_, err := tree.BuildChart("app", fetch.ChartOptions{}, nil)
+	wantRefusal(t, err, reason.ArtifactLimit, "100 MiB")
+}
+
 func TestFindInAnIndex(t *testing.T) {
 	text := "apiVersion: v1\nentries:\n  app:\n"
 	for version, year := range map[string]int{"1.0.0": 2020, "v1.1.0": 2020, "1.2.0+a": 2022, "1.2.0+b": 2021, "1.3": 2020, "2.0.0-rc.1": 2020} {

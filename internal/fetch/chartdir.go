@@ -142,6 +142,10 @@ func (t *Tree) addDependencies(c *looseChart, dir string, download Downloader) e
 	if c.Lock != nil {
 		wanted = c.Lock.Dependencies
 	}
+	var total int64
+	for _, data := range c.files {
+		total += int64(len(data))
+	}
 	for _, dep := range wanted {
 		if dep == nil || slices.ContainsFunc(c.Dependencies(), func(has *chart.Chart) bool {
 			return has.Name() == dep.Name || has.Name() == dep.Alias
@@ -157,7 +161,12 @@ func (t *Tree) addDependencies(c *looseChart, dir string, download Downloader) e
 			return reason.New(reason.MissingDependency, "dependency '%s' of chart '%s': %v", cmp.Or(dep.Alias, dep.Name), c.Name(), err).Err(err)
 		}
 		for name, data := range sub.files {
-			c.files[path.Join("charts", sub.Name()+"-"+sub.Metadata.Version, name)] = data
+			name = path.Join("charts", sub.Name()+"-"+sub.Metadata.Version, name)
+			total += int64(len(data) - len(c.files[name]))
+			c.files[name] = data
+		}
+		if total > loader.MaxDecompressedChartSize {
+			return chartTooLarge()
 		}
 	}
 	return nil

@@ -18,6 +18,11 @@ import (
 // out tar headers, and starts afresh in each packaged dependency.
 type chartBudget struct{ used int64 }
 
+func chartTooLarge() error {
+	return reason.New(reason.ArtifactLimit, "the chart and its dependencies unpack to more than Helm's limit of %d MiB", loader.MaxDecompressedChartSize>>20).
+		WithFix("list what it does not need in .helmignore").Err(nil)
+}
+
 func (b *chartBudget) unpack(archive []byte) ([]*loader.BufferedFile, error) {
 	plain, err := gzip.NewReader(bytes.NewReader(archive))
 	if err != nil {
@@ -25,8 +30,7 @@ func (b *chartBudget) unpack(archive []byte) ([]*loader.BufferedFile, error) {
 	}
 	size, _ := io.CopyN(io.Discard, plain, loader.MaxDecompressedChartSize-b.used+1) // Helm reports damage below
 	if b.used += size; b.used > loader.MaxDecompressedChartSize {
-		return nil, reason.New(reason.ArtifactLimit, "the chart and its dependencies unpack to more than Helm's limit of %d MiB", loader.MaxDecompressedChartSize>>20).
-			WithFix("list what it does not need in .helmignore").Err(nil)
+		return nil, chartTooLarge()
 	}
 	files, err := loader.LoadArchiveFiles(bytes.NewReader(archive))
 	if err != nil {

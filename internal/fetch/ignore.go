@@ -11,8 +11,11 @@ import (
 	"github.com/fluxcd/pkg/sourceignore/gitignore"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/tagtide/tagtide/reason"
 )
 
+// maxIgnoreFile bounds an ignore file, and all of one tree's .sourceignore files together.
 const maxIgnoreFile = 1 << 20
 
 // Ignore drops the paths that Flux leaves out of an artifact. Rules are in
@@ -22,11 +25,18 @@ const maxIgnoreFile = 1 << 20
 // other rule. Each path is tested by itself, so "!" can bring back a file of an
 // ignored directory.
 func (t *Tree) Ignore(rules string) error {
-	var patterns []gitignore.Pattern
+	var (
+		patterns []gitignore.Pattern
+		total    int64
+	)
 	for _, dir := range t.paths() {
 		file := path.Join(dir, sourceignore.IgnoreFile)
 		if t.entries[file].isDir() {
 			continue
+		}
+		if total += t.entries[file].size; total > maxIgnoreFile {
+			return reason.New(reason.ArtifactLimit, "with %q, the ignore files are larger than %d MiB", file, maxIgnoreFile>>20).
+				WithFix("make them smaller").Err(nil)
 		}
 		text, err := t.readFile(file, maxIgnoreFile)
 		if err != nil {

@@ -261,6 +261,12 @@ func TestIgnore(t *testing.T) {
 	}
 }
 
+func TestIgnoreFilesAreBoundedTogether(t *testing.T) {
+	rules := strings.Repeat("# padding\n", 60_000)
+	tree := treeOf(t, map[string]string{"a/.sourceignore": rules, "b/.sourceignore": rules})
+	wantRefusal(t, tree.Ignore(""), reason.ArtifactLimit, "b/.sourceignore")
+}
+
 func TestInclude(t *testing.T) {
 	other := tarOf(file("base/a.yaml", "a"), file("base/sub/b.yaml", "b"), file("basement", "c"))
 	tree := treeOf(t, map[string]string{"own.yaml": ""})
