@@ -84,6 +84,17 @@ func TestPushAndPull(t *testing.T) {
 			t.Errorf("run.sh has mode %s", mode)
 		}
 	})
+	t.Run("pull replaces a file's mode, and a link rather than its target", func(t *testing.T) {
+		dir := directoryOf(t, map[string]string{"run.sh": "not executable", "app/mine": "stays"})
+		must(0, os.Symlink("mine", filepath.Join(dir, "app/web.yaml")))
+		must(artifacts.Pull(ctx, remote, "v1", dir, artifacts.PullOptions{}))
+		if mode := must(os.Stat(filepath.Join(dir, "run.sh"))).Mode(); mode&0o100 == 0 {
+			t.Errorf("run.sh has mode %s", mode)
+		}
+		if got := string(must(os.ReadFile(filepath.Join(dir, "app/mine")))); got != "stays" {
+			t.Errorf("a file that the artifact does not name holds %q", got)
+		}
+	})
 	t.Run("pull follows no link out of the directory", func(t *testing.T) {
 		dir, outside := t.TempDir(), t.TempDir()
 		must(0, os.Symlink(outside, filepath.Join(dir, "app")))

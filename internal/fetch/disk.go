@@ -81,7 +81,11 @@ func (e entry) create(top *os.Root, name string) error {
 	if e.executable {
 		mode = 0o755
 	}
-	f, err := top.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+	// Writing into what is there would keep its mode, and change a link's target.
+	if err := top.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	f, err := top.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}
