@@ -99,7 +99,7 @@ func TestKilledInAWrite(t *testing.T) {
 			case <-r.Context().Done():
 			}
 		})
-		server.Start(t, user, f.door, "--keep-versions", "2")
+		server.Start(t, user, f.door, "--keep-versions", "1")
 		harness.Fetch(t, harness.ArtifactOf(server.Object(t, objects.OCIRepository, "config")))
 		// The window follows the time that a write takes on this machine, so that kills fall on both sides of its end.
 		if code, _ := harness.Get(t, server.URL()+"/v2/apps/ocirepository/config/manifests/"+tag); code != http.StatusOK {

@@ -35,18 +35,19 @@ func TestStoreVerifyAndGC(t *testing.T) {
 		harness.Contains(t, u.Expect(t, 2, "run", "-f", door.Dir, flag, value).Stderr, flag)
 	}
 	release("first")
-	one := verify(0).Blobs
-	release("second")
-	two := verify(0).Blobs
+	release("second") // the version that was just replaced stays too
+	kept := verify(0).Blobs
+	release("third")
+	all := verify(0).Blobs
 	harness.Contains(t, u.Expect(t, 2, "store", "gc").Stderr, `no instance "default"`, "files-")
-	harness.Contains(t, gc(), "removed 0 blobs", fmt.Sprint(two-one, " within the grace period"))
+	harness.Contains(t, gc(), "removed 0 blobs", fmt.Sprint(all-kept, " within the grace period"))
 	harness.Contains(t, gc("--grace", "0", "--dry-run"), "would remove sha256:")
-	if got := verify(0).Blobs; got != two {
-		t.Fatalf("a dry run left %d of %d blobs", got, two)
+	if got := verify(0).Blobs; got != all {
+		t.Fatalf("a dry run left %d of %d blobs", got, all)
 	}
 	harness.Contains(t, gc("--grace", "0"), "removed sha256:")
-	if got := verify(0).Blobs; got != one {
-		t.Fatalf("%d blobs are left, want %d", got, one)
+	if got := verify(0).Blobs; got != kept {
+		t.Fatalf("%d blobs are left, want %d", got, kept)
 	}
 
 	blobs, err := filepath.Glob(filepath.Join(u.Home, ".local/state/tagtide/*/blobs/sha256/*"))
@@ -63,7 +64,9 @@ func TestStoreVerifyAndGC(t *testing.T) {
 	damage()
 	harness.Contains(t, u.Expect(t, 1, "store", "verify").Stdout, filepath.Base(blobs[0])+": corrupt", "affects OCIRepository apps/config")
 	u.Expect(t, 0, "run", "-f", door.Dir)
-	verify(0)
+	if left := len(verify(1).Problems); left != kept/2 {
+		t.Errorf("%d blobs are still damaged, want only the replaced version's %d", left, kept/2)
+	}
 
 	// A request for damaged bytes is enough to have them fetched again.
 	server := u.Serve(t, door)

@@ -104,15 +104,17 @@ func (c *Catalog) Put(ctx context.Context, r *Record) error {
 // collection drops the record, in case the object comes back.
 func (c *Catalog) Retire(ctx context.Context, key objects.Key) error {
 	r, err := c.read(ctx, key)
-	if err != nil || r.stored.Version == "" {
+	if err != nil {
 		return err
 	}
 	r.Token, r.Admission = "", ""
 	for i := range r.Versions {
 		r.Versions[i].Token = ""
 	}
-	if err := c.write(ctx, r); err != nil {
-		return err
+	if r.stored.Version != "" {
+		if err := c.write(ctx, r); err != nil {
+			return err
+		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -18,6 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/storage"
@@ -132,6 +133,42 @@ func TestAStatusThatFellBehindKeepsItsVersion(t *testing.T) {
 	}
 	if r = p.add(web, version("11", "11")); len(r.Versions) != 10 {
 		t.Errorf("once the status has moved on, kept %+v", r.Versions)
+	}
+}
+
+func TestKeepingOneVersionLeavesNoStatusWithADeadURL(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		p, e := newReplica(t, t.TempDir()), entry("web", "1", "oci://first")
+		p.Catalog = catalog.New(p.store, catalog.Options{Keep: 1})
+		announce := func(r *catalog.Record) {
+			e.Object.(*sourcev1.OCIRepository).Status.Artifact = &meta.Artifact{Path: r.Path(r.Current())}
+		}
+		wantKept := func(want int, r *catalog.Record, when string) {
+			t.Helper()
+			if len(r.Versions) != want {
+				t.Errorf("%s: %d versions are kept, want %d", when, len(r.Versions), want)
+			}
+		}
+		announce(p.add(e, version("1", "a")))
+		wantKept(2, p.add(e, version("2", "b")), "before the status has moved")
+
+		third := version("3", "c")
+		third.Created = time.Now()
+		announce(p.add(e, third))
+		wantKept(2, p.add(e), "while the status may be on its way")
+		time.Sleep(time.Minute)
+		wantKept(1, p.add(e), "afterwards")
+	})
+}
+
+func TestAskingForProvenanceWithdrawsAChart(t *testing.T) {
+	chart := &sourcev1.HelmChart{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "web"}}
+	e := objects.Entry{Key: objects.KeyOf(chart), Object: chart}
+	r := newReplica(t, t.TempDir()).add(e, version("1", "a"))
+	before := r.Admitted(e)
+	chart.Annotations = map[string]string{v1alpha1.ProvenanceSecretAnnotation: "keyring"}
+	if after := r.Admitted(e); len(before) != 1 || after != nil {
+		t.Errorf("admitted %+v, and then %+v", before, after)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"github.com/opencontainers/go-digest"
 
+	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/storage"
 )
@@ -34,8 +35,8 @@ type Record struct {
 
 	// stored is what the record was read from or last written as.
 	stored storage.Record
-	// announced is the token of an older version that the object's status still
-	// names, as after a crash between a record and its status.
+	// announced is the token of the version that the object's status named when
+	// the record was read. A crash before the next status leaves it so.
 	announced string
 }
 
@@ -111,21 +112,28 @@ func (r *Record) Add(v Version) {
 	r.Versions = slices.Insert(r.Versions, 0, v)
 }
 
-// noteStatus spares the version that a status names, if that is behind the record.
+// noteStatus spares the version that a status names.
 func (r *Record) noteStatus(object objects.Object) {
 	source, ok := object.(sourcev1.Source)
 	if !ok || source.GetArtifact() == nil {
 		return
 	}
-	for i := 1; i < len(r.Versions); i++ {
+	for i := range r.Versions {
 		if r.Path(&r.Versions[i]) == source.GetArtifact().Path {
 			r.announced = r.Versions[i].Token
 		}
 	}
 }
 
+// handover is how long a replaced version stays in any case. Statuses are written
+// behind, and a consumer may have just read the old one.
+const handover = time.Minute
+
 // trim drops all but the newest versions and the announced one.
 func (r *Record) trim(keep int) {
+	if current := r.Current(); current != nil && time.Since(current.Created) < handover {
+		keep = max(keep, 2)
+	}
 	keep = min(keep, len(r.Versions))
 	spared := slices.DeleteFunc(r.Versions[keep:], func(v Version) bool { return r.announced == "" || v.Token != r.announced })
 	r.Versions = r.Versions[:keep+len(spared)]
@@ -208,6 +216,9 @@ func originOf(object objects.Object) string {
 		fields = []any{o.Spec.URL, o.Spec.Verify}
 	case *sourcev1.HelmChart:
 		fields = []any{o.Spec.SourceRef.Kind, o.Spec.SourceRef.Name, o.Spec.Chart, o.Spec.Verify}
+		if keyring, ok := o.Annotations[v1alpha1.ProvenanceSecretAnnotation]; ok {
+			fields = append(fields, keyring)
+		}
 	default:
 		return ""
 	}
