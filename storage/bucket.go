@@ -11,6 +11,7 @@ import (
 	"os"
 	"path"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
@@ -27,6 +28,9 @@ type bucket struct {
 	cache         *cache
 	// etags holds the ETag that each blob had when its bytes were last hashed.
 	etags *lru.Cache[Blob, string]
+
+	// spareTerm is that of a lease which this process no longer holds or asks for.
+	spareTerm atomic.Pointer[string]
 
 	probing keyLocks
 	probed  *conditions // guarded by probing
@@ -49,7 +53,7 @@ func openBucket(ctx context.Context, location, instance string, o Options) (*buc
 		transport:     transport,
 		name:          name,
 		prefix:        path.Join("/", prefix, instance)[1:] + "/",
-		leaseDuration: cmp.Or(o.LeaseDuration, 15*time.Second),
+		leaseDuration: cmp.Or(o.leaseDuration, 15*time.Second),
 		cache:         newCache(o.CacheDir, cmp.Or(o.CacheBytes, 2<<30)),
 		etags:         newMemo[string](),
 	}, nil
@@ -58,14 +62,6 @@ func openBucket(ctx context.Context, location, instance string, o Options) (*buc
 func (s *bucket) close() error {
 	s.transport.CloseIdleConnections()
 	return s.cache.close()
-}
-
-func (s *bucket) ping(ctx context.Context) error {
-	if _, err := s.list(ctx, temporaryFolder); err != nil {
-		return err
-	}
-	_, err := s.conditions(ctx)
-	return err
 }
 
 func ifVersion(version string) minio.PutObjectOptions {
@@ -87,16 +83,35 @@ func (s *bucket) put(ctx context.Context, name string, data []byte, o minio.PutO
 	return etag, err
 }
 
-func (s *bucket) upload(ctx context.Context, name string, r io.Reader, size int64, o minio.PutObjectOptions) (string, error) {
-	var info minio.UploadInfo
-	err := call(ctx, func(ctx context.Context, dog watchdog) (err error) {
-		// The server is silent while it joins the parts of a large upload.
-		dog.patience += time.Duration(size>>24) * time.Second
-		o.Progress = dog
-		info, err = s.client.PutObject(ctx, s.name, s.prefix+name, r, size, o)
-		return err
-	})
-	return info.ETag, err
+// upload outwaits Cloudflare R2, which takes one write of a key each second. The
+// client's own retries come too soon for that.
+func (s *bucket) upload(ctx context.Context, name string, content io.ReaderAt, size int64, o minio.PutObjectOptions) (string, error) {
+	const tries = 3
+	for try := 1; ; try++ {
+		var info minio.UploadInfo
+		err := call(ctx, func(ctx context.Context, dog watchdog) (err error) {
+			// The server is silent while it joins the parts of a large upload.
+			dog.patience += time.Duration(size>>24) * time.Second
+			o.Progress = dog
+			info, err = s.client.PutObject(ctx, s.name, s.prefix+name, io.NewSectionReader(content, 0, size), size, o)
+			return err
+		})
+		if answer, _ := errors.AsType[minio.ErrorResponse](err); answer.StatusCode != http.StatusTooManyRequests || try == tries {
+			return info.ETag, err
+		}
+		if err := pause(ctx, time.Second); err != nil {
+			return "", err
+		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
 }
 
 // download hands an object's body to consume, and returns its ETag.
@@ -213,7 +228,7 @@ func (s *bucket) entries(ctx context.Context, o minio.ListObjectsOptions, base s
 func (s *bucket) spool() (*os.File, error) { return s.cache.spool() }
 
 func (s *bucket) publish(ctx context.Context, f *os.File, b Blob) error {
-	etag, err := s.upload(ctx, b.name(), io.NewSectionReader(f, 0, b.Size), b.Size, minio.PutObjectOptions{})
+	etag, err := s.upload(ctx, b.name(), f, b.Size, minio.PutObjectOptions{})
 	if err != nil {
 		return err
 	}

@@ -2,12 +2,14 @@ package storage_test
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"os/exec"
 	"strconv"
@@ -43,7 +45,7 @@ func TestMain(m *testing.M) {
 // record that names it, and then a line that stands for the status.
 func runWriter(location string, leased bool) error {
 	ctx := context.Background()
-	store, err := storage.Open(ctx, location, storage.Options{LeaseDuration: shortLease, CacheDir: os.Getenv("STORAGE_TEST_CACHE"), CacheBytes: 1 << 20})
+	store, err := storage.Open(ctx, location, storage.Options{CacheDir: os.Getenv("STORAGE_TEST_CACHE"), CacheBytes: 1 << 20}.WithLease(shortLease))
 	if err != nil {
 		return err
 	}
@@ -137,6 +139,13 @@ func killWriters(s site, kills int) {
 
 func TestStoppedWriterSetsNothingBack(t *testing.T) {
 	s := bucketSite(t, startS3(t))
+	// MinIO locks a key while it reads a conditional write, so half of one would
+	// keep the next writer out. Here it gets whole requests only.
+	s.proxy(func(_ http.ResponseWriter, r *http.Request) bool {
+		body, err := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		return err == nil
+	}, func(*http.Response) {})
 	stopped := testpeer.Start(t, s.writer("leased", t.TempDir()))
 	stopped.WaitReady(t, func() bool { return strings.Contains(stopped.Output(), "\n2\n") })
 	s.ok(stopped.Cmd.Process.Signal(syscall.SIGSTOP))

@@ -13,7 +13,11 @@ import (
 	"time"
 )
 
-const leaseName = "lease"
+const (
+	leaseName = "lease"
+	// looks is how often a waiter reads a lease on S3 within its duration.
+	looks = 15
+)
 
 // Lease elects one process among a store's writers.
 type Lease struct {
@@ -27,8 +31,8 @@ type Lease struct {
 // has to wait for another holder, it first calls waiting, which may be nil.
 //
 // On a directory the lease is a file lock. On S3 it is an object that its holder
-// renews, and that a waiter takes after seeing it unchanged for the lease's
-// duration, so clocks need not agree. On a bucket without conditional writes, a
+// renews, and that a waiter takes after seeing it unchanged for 15
+// seconds, so clocks need not agree. On a bucket without conditional writes, a
 // waiter that sees a renewal fails with [ErrSecondWriter].
 func (s *Store) Lease(ctx context.Context, waiting func(holder string)) (*Lease, error) {
 	if s.readOnly {
@@ -94,12 +98,22 @@ func (s *bucket) writeClaim(ctx context.Context, c claim, version string) (strin
 	return s.swap(ctx, leaseName, data, version)
 }
 
+// acquire goes on with an earlier term. So it knows a claim that an outage kept
+// this process from releasing, and does not wait for that to expire.
 func (s *bucket) acquire(ctx context.Context, holder string, waiting func(string)) (*Lease, error) {
+	term := cmp.Or(s.spareTerm.Swap(nil), new(rand.Text()))
+	lease, err := s.await(ctx, claim{Holder: holder, Duration: s.leaseDuration, Term: *term}, waiting)
+	if err != nil {
+		s.spareTerm.Store(term)
+	}
+	return lease, err
+}
+
+func (s *bucket) await(ctx context.Context, ours claim, waiting func(string)) (*Lease, error) {
 	server, err := s.conditions(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ours := claim{Holder: holder, Duration: s.leaseDuration, Term: rand.Text()}
 	var seen string
 	var since time.Time
 	for {
@@ -114,26 +128,16 @@ func (s *bucket) acquire(ctx context.Context, holder string, waiting func(string
 			}
 			seen, since = version, time.Now()
 		}
-		if theirs.Holder == "" || time.Since(since) >= theirs.Duration {
+		if theirs.Holder == "" || theirs.Term == ours.Term || time.Since(since) >= theirs.Duration {
 			if lease, err := s.take(ctx, ours, version, server); !errors.Is(err, ErrConflict) {
 				return lease, err
 			}
 		} else {
 			waiting(theirs.Holder)
 		}
-		if err := s.pause(ctx); err != nil {
+		if err := pause(ctx, s.leaseDuration/looks); err != nil {
 			return nil, err
 		}
-	}
-}
-
-// pause waits for a small part of the lease's duration.
-func (s *bucket) pause(ctx context.Context) error {
-	select {
-	case <-time.After(s.leaseDuration / 15):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }
 
@@ -142,7 +146,7 @@ func (s *bucket) take(ctx context.Context, ours claim, version string, server co
 	version, err := s.writeClaim(ctx, ours, version)
 	if err == nil && !server.honoured {
 		// Of two processes that write at the same moment, only the later stays.
-		if err = s.pause(ctx); err == nil {
+		if err = pause(ctx, s.leaseDuration/looks); err == nil {
 			err = s.isAt(ctx, leaseName, version)
 		}
 	}
@@ -164,6 +168,7 @@ func (s *bucket) take(ctx context.Context, ours claim, version string, server co
 	return &Lease{lost: lost, valid: h.valid, release: func() error {
 		stop()
 		<-done
+		defer s.spareTerm.Store(&ours.Term)
 		if !h.valid() {
 			return nil
 		}
@@ -188,12 +193,7 @@ func (h *holding) valid() bool { return time.Now().Before(*h.until.Load()) }
 
 // renew returns when ctx ends or the lease is lost.
 func (h *holding) renew(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(h.claim.Duration / 5):
-		}
+	for pause(ctx, h.claim.Duration/5) == nil {
 		began := time.Now()
 		attempt, cancel := context.WithDeadline(ctx, *h.until.Load())
 		err := h.write(attempt)

@@ -25,23 +25,35 @@ var s3Suite = map[string]func(site){
 	"cache-is-bounded":      testCacheIsBounded,
 	"cache-is-checked":      testCacheIsChecked,
 	"sweep-reads-news":      testSweepReadsOnlyNews,
+	"shared-blob":           testSharedBlobIsUploadedOnce,
 	"lost-answer":           testLostAnswer,
 	"no-conditional-writes": testNoConditionalWrites,
 	"silence":               testSilence,
 	"outage":                testOutage,
 	"lease-in-an-outage":    testLeaseInOutage,
+	"lease-after-an-outage": testLeaseAfterOutage,
+	"one-write-a-second":    testOneWriteASecond,
 	"settings":              testSettings,
 }
 
 // intercept puts a proxy before the server, for the stores opened from now on.
 // Fault may change each answer.
 func (s site) intercept(fault func(*http.Response)) {
+	s.proxy(func(http.ResponseWriter, *http.Request) bool { return true }, fault)
+}
+
+// proxy is like intercept, but passes on only the requests that admit lets through.
+func (s site) proxy(admit func(http.ResponseWriter, *http.Request) bool, fault func(*http.Response)) {
 	target, err := url.Parse(s.s3.Endpoint)
 	s.ok(err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.ModifyResponse = func(r *http.Response) error { fault(r); return nil }
 	proxy.ErrorHandler = func(w http.ResponseWriter, _ *http.Request, _ error) { w.WriteHeader(http.StatusBadGateway) }
-	server := httptest.NewServer(proxy)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if admit(w, r) {
+			proxy.ServeHTTP(w, r)
+		}
+	}))
 	s.Cleanup(server.Close)
 	s.Setenv("AWS_ENDPOINT_URL", server.URL)
 }
@@ -120,6 +132,26 @@ func testCacheIsChecked(s site) {
 	s.wantBlob(store, b, "good")
 }
 
+func testSharedBlobIsUploadedOnce(s site) {
+	var uploads atomic.Int32
+	s.intercept(func(r *http.Response) {
+		if r.Request.Method == http.MethodPut {
+			uploads.Add(1)
+		}
+	})
+	store := s.open(storage.Options{})
+	var writers sync.WaitGroup
+	for range 8 {
+		writers.Go(func() { s.putBlob(store, "shared") })
+	}
+	writers.Wait()
+	if uploads.Load() != 1 {
+		s.Errorf("%d uploads, want 1", uploads.Load())
+	}
+	s.unlink(blobFile(s.putBlob(store, "shared")))
+	s.ok(store.CheckBlob(s.Context(), s.putBlob(store, "shared")))
+}
+
 func testLostAnswer(s site) {
 	var lose atomic.Bool
 	s.intercept(func(r *http.Response) {
@@ -145,7 +177,7 @@ func testNoConditionalWrites(s site) {
 				replace(r, http.StatusOK)
 			}
 		})
-		o := storage.Options{Instance: strconv.FormatBool(refused), LeaseDuration: 6 * time.Second}
+		o := storage.Options{Instance: strconv.FormatBool(refused)}.WithLease(6 * time.Second)
 		first, second := s.open(o), s.open(o)
 		lease, err := first.Lease(s.Context(), nil)
 		s.ok(err)
@@ -172,7 +204,6 @@ func testOutage(s site) {
 	started := s.open(storage.Options{})
 	var calls sync.WaitGroup
 	for _, call := range []func() error{
-		func() error { return started.Ping(ctx) },
 		func() error { _, err := started.Lease(ctx, nil); return err },
 		func() error { _, err := started.OpenBlob(ctx, b); return err },
 		func() error { _, err := store.Get(ctx, key("a")); return err },
@@ -231,7 +262,7 @@ func testLeaseInOutage(s site) {
 			replace(r, http.StatusForbidden)
 		}
 	})
-	store := s.open(storage.Options{LeaseDuration: time.Second})
+	store := s.open(storage.Options{}.WithLease(time.Second))
 	b := s.putBlob(store, "garbage")
 	s.sweep(store, storage.CollectOptions{Grace: brief}, "0 0 1")
 	lease, err := store.Lease(s.Context(), nil)
@@ -244,21 +275,68 @@ func testLeaseInOutage(s site) {
 	s.ok(lease.Release())
 }
 
+func testLeaseAfterOutage(s site) {
+	var down atomic.Bool
+	s.intercept(func(r *http.Response) {
+		if down.Load() {
+			replace(r, http.StatusForbidden)
+		}
+	})
+	store := s.open(storage.Options{}.WithLease(time.Second))
+	lease, err := store.Lease(s.Context(), nil)
+	s.ok(err)
+	down.Store(true)
+	<-lease.Lost()
+	s.ok(lease.Release())
+	_, err = store.Lease(s.Context(), nil)
+	s.failsWith(err, reason.StoreUnavailable)
+
+	down.Store(false)
+	lease, err = store.Lease(s.Context(), func(holder string) { s.Errorf("waited for its own lease, held by %s", holder) })
+	s.ok(err)
+	ctx, giveUp := context.WithCancel(s.Context())
+	_, err = store.Lease(ctx, func(string) { giveUp() })
+	s.fails(err, context.Canceled) // a lease that is held is not taken twice
+	s.ok(lease.Release())
+}
+
+// Cloudflare R2 answers 429 to a second write of one key within a second.
+func testOneWriteASecond(s site) {
+	var written sync.Map
+	s.proxy(func(w http.ResponseWriter, r *http.Request) bool {
+		if r.Method != http.MethodPut {
+			return true
+		}
+		if last, ok := written.Load(r.URL.Path); ok && time.Since(last.(time.Time)) < time.Second {
+			w.WriteHeader(http.StatusTooManyRequests)
+			return false
+		}
+		written.Store(r.URL.Path, time.Now())
+		return true
+	}, func(*http.Response) {})
+	store := s.open(storage.Options{})
+	s.put(store, "a", storage.Record{Data: []byte("second"), Version: s.put(store, "a", storage.Record{})})
+	s.wantRecord(store, "a", "second")
+}
+
 func testSettings(s site) {
 	ping := func(location string) error {
 		store, err := storage.Open(s.Context(), location, storage.Options{})
 		if err != nil {
 			return err
 		}
-		return store.Ping(s.Context())
+		_, err = store.List(s.Context(), "", "")
+		return err
 	}
 	s.fails(ping("s3://no-such-bucket"), nil, "s3://no-such-bucket", "create it")
 
 	s.Setenv("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")
-	err := ping(s.location)
-	s.fails(err, nil, "403", "SignatureDoesNotMatch")
-	if strings.Contains(err.Error(), "a-wrong-secret") {
-		s.Errorf("the secret is in %q", err)
+	for location, words := range map[string]string{s.location: "403 SignatureDoesNotMatch", "s3://key:a-wrong-secret@bucket": "s3://bucket"} {
+		err := ping(location)
+		s.fails(err, nil, words)
+		if strings.Contains(err.Error(), "a-wrong-secret") {
+			s.Errorf("the secret is in %q", err)
+		}
 	}
 
 	// The chain goes on to the shared files.

@@ -20,6 +20,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -46,9 +47,10 @@ type Options struct {
 	CacheDir string
 	// CacheBytes bounds those copies. The default is 2 GiB.
 	CacheBytes int64
-	// LeaseDuration is how long a lease on S3 must go unrenewed before another
-	// process takes it. The default is 15 seconds.
-	LeaseDuration time.Duration
+
+	// leaseDuration is how long a lease on S3 must go unrenewed before another
+	// process takes it. Only tests shorten it.
+	leaseDuration time.Duration
 }
 
 // Store is one instance's part of a directory or bucket. It is safe for concurrent use.
@@ -72,7 +74,6 @@ type Store struct {
 // backend is what differs between a directory and a bucket. Names are
 // slash-separated and relative to the instance.
 type backend interface {
-	ping(ctx context.Context) error
 	// read returns a small file and its version.
 	read(ctx context.Context, name string) ([]byte, string, error)
 	// swap durably replaces the given version of a small file, or creates the
@@ -121,7 +122,7 @@ type leftover struct {
 func Open(ctx context.Context, location string, o Options) (*Store, error) {
 	instance, err := escape(cmp.Or(o.Instance, "default"))
 	if err != nil {
-		return nil, fmt.Errorf("store %s: instance: %w", location, err)
+		return nil, fmt.Errorf("store %s: instance: %w", transport.Redact(location), err)
 	}
 	s := &Store{location: location, readOnly: o.ReadOnly}
 	switch path, isS3 := strings.CutPrefix(location, "s3://"); {
@@ -134,8 +135,9 @@ func Open(ctx context.Context, location string, o Options) (*Store, error) {
 		s.backend, err = openDirectory(location, instance)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("store %s: %w", location, err)
+		return nil, fmt.Errorf("store %s: %w", transport.Redact(location), err)
 	}
+	s.backend = newSharing(s.backend)
 	return s, nil
 }
 
@@ -148,18 +150,13 @@ func (s *Store) String() string { return s.location }
 // ReadOnly reports whether the store was opened with [Options.ReadOnly].
 func (s *Store) ReadOnly() bool { return s.readOnly }
 
-// Ping reports whether the store can be used. Unless it is read-only, that
-// creates a directory, and probes a bucket's conditional writes.
-func (s *Store) Ping(ctx context.Context) error {
-	if s.readOnly {
-		_, err := s.backend.list(ctx, temporaryFolder)
-		return s.wrap("open", err)
+// Instances returns the names of all instances at a location, in order. It fails
+// with [ErrNotFound] for a directory that does not exist.
+func Instances(ctx context.Context, location string) ([]string, error) {
+	s, err := Open(ctx, location, Options{ReadOnly: true})
+	if err != nil {
+		return nil, err
 	}
-	return s.wrap("open", s.backend.ping(ctx))
-}
-
-// Instances returns the names of all instances in the store's location, in order.
-func (s *Store) Instances(ctx context.Context) ([]string, error) {
 	folders, err := s.backend.neighbours(ctx)
 	var names []string
 	for _, folder := range folders {
@@ -168,7 +165,7 @@ func (s *Store) Instances(ctx context.Context) ([]string, error) {
 		}
 	}
 	slices.Sort(names)
-	return names, s.wrap("list instances", err)
+	return names, errors.Join(s.wrap("list instances", err), s.Close())
 }
 
 // Stats counts what a [Store] has done since it was opened.

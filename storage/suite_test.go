@@ -223,7 +223,7 @@ func testInstances(s site) {
 		s.ok(err)
 		defer func() { s.ok(lease.Release()) }()
 	}
-	names, err := s.open(storage.Options{}).Instances(s.Context())
+	names, err := storage.Instances(s.Context(), s.location)
 	s.ok(err)
 	if !slices.Equal(names, []string{"prod", "prod/staging"}) {
 		s.Errorf("the instances are %q", names)
@@ -233,7 +233,6 @@ func testInstances(s site) {
 func testReadOnly(s site) {
 	ctx, cache := s.Context(), filepath.Join(s.TempDir(), "cache")
 	store := s.open(storage.Options{ReadOnly: true, CacheDir: cache})
-	s.ok(store.Ping(ctx))
 	s.wantSound()
 	_, err := store.Collect(ctx, storage.CollectOptions{DryRun: true})
 	s.ok(err)
@@ -258,7 +257,7 @@ func testLease(s site) {
 	first, err := s.open(storage.Options{}).Lease(s.Context(), func(string) { s.Error("waited for a free lease") })
 	s.ok(err)
 
-	second := s.open(storage.Options{LeaseDuration: 3 * time.Second})
+	second := s.open(storage.Options{}.WithLease(3 * time.Second))
 	ctx, giveUp := context.WithCancel(s.Context())
 	_, err = second.Lease(ctx, func(string) { giveUp() })
 	s.fails(err, context.Canceled, "held by process "+strconv.Itoa(os.Getpid()))

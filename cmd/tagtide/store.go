@@ -72,15 +72,11 @@ and may run beside a server. The exit status is 1 if it finds a problem.`,
 }
 
 func instancesAt(ctx context.Context, location string) ([]string, error) {
-	store, err := storage.Open(ctx, location, storage.Options{ReadOnly: true})
-	if err != nil {
-		return nil, err
-	}
-	instances, err := store.Instances(ctx)
+	instances, err := storage.Instances(ctx, location)
 	if errors.Is(err, storage.ErrNotFound) {
 		err = fmt.Errorf("there is no store at %s; pass --store", location)
 	}
-	return instances, errors.Join(err, store.Close())
+	return instances, err
 }
 
 // requireInstance keeps a mistyped instance from passing for an empty one.
