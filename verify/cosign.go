@@ -75,7 +75,7 @@ type cosignTrust interface {
 type cosignScheme struct{ trust cosignTrust }
 
 // verify tries both forms, so that an unrelated bundle never hides a good ".sig".
-func (c cosignScheme) verify(ctx context.Context, from Fetcher, subject digest.Digest) (Evidence, error) {
+func (c cosignScheme) verify(ctx context.Context, from *registry.Remote, subject digest.Digest) (Evidence, error) {
 	s := search{from: from, subject: subject, format: c}
 	s.manifest(ctx, Signature{Tag: subject.Algorithm().String() + "-" + subject.Encoded() + ".sig"})
 	s.referrers(ctx)

@@ -60,7 +60,7 @@ func (v *Verifier) VerifyChart(name, version, archiveDigest string, provenance [
 type helmScheme struct{ ring keyring }
 
 // verify needs no chart download: the manifest names the archive's digest.
-func (h helmScheme) verify(ctx context.Context, from Fetcher, subject digest.Digest) (Evidence, error) {
+func (h helmScheme) verify(ctx context.Context, from *registry.Remote, subject digest.Digest) (Evidence, error) {
 	manifest, err := from.Manifest(ctx, subject.String())
 	if err != nil {
 		return Evidence{}, err

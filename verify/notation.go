@@ -101,7 +101,7 @@ type notationScheme struct {
 	reference  string // of the subject; set on the copy that one check uses
 }
 
-func (n notationScheme) verify(ctx context.Context, from Fetcher, subject digest.Digest) (Evidence, error) {
+func (n notationScheme) verify(ctx context.Context, from *registry.Remote, subject digest.Digest) (Evidence, error) {
 	n.reference = from.Repository().String() + "@" + subject.String()
 	statement, err := n.policy.GetApplicableTrustPolicy(n.reference)
 	if err != nil {

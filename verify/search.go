@@ -41,7 +41,7 @@ type candidate struct {
 
 // A search looks for one good signature, and keeps track of why it found none.
 type search struct {
-	from    Fetcher
+	from    *registry.Remote
 	subject digest.Digest
 	format  format
 
@@ -167,7 +167,7 @@ func (s *search) check(ctx context.Context, sig candidate) (_ Evidence, err erro
 	return s.format.check(ctx, sig)
 }
 
-func readSignature(ctx context.Context, from Fetcher, layer registry.Descriptor) ([]byte, error) {
+func readSignature(ctx context.Context, from *registry.Remote, layer registry.Descriptor) ([]byte, error) {
 	if layer.Size > maxSignatureBytes {
 		return nil, overLimit("a signature of %d bytes is over the limit of %d", layer.Size, maxSignatureBytes)
 	}

@@ -11,7 +11,6 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"strings"
 	"unicode"
 
@@ -36,16 +35,6 @@ const (
 	ProviderOpenPGP  Provider = "openpgp"
 	ProviderSSH      Provider = "ssh"
 )
-
-// Fetcher reads one repository. A [*registry.Remote] is one. It checks what it
-// returns against its digest, and says [registry.ErrNotFound] only when the
-// registry does.
-type Fetcher interface {
-	Repository() registry.Repository
-	Manifest(ctx context.Context, tagOrDigest string) (registry.Manifest, error)
-	Blob(ctx context.Context, blob registry.Descriptor) (io.ReadCloser, error)
-	Referrers(ctx context.Context, digest string) ([]registry.Descriptor, error)
-}
 
 // Evidence says who signed what. Its texts are single lines.
 type Evidence struct {
@@ -81,7 +70,7 @@ type Verifier struct {
 	provider Provider
 	id       string
 	scheme   interface {
-		verify(ctx context.Context, from Fetcher, subject digest.Digest) (Evidence, error)
+		verify(ctx context.Context, from *registry.Remote, subject digest.Digest) (Evidence, error)
 	}
 }
 
@@ -93,7 +82,7 @@ func (v *Verifier) Provider() Provider { return v.provider }
 
 // Verify checks that a trusted signer signed the manifest with this digest. One
 // good signature suffices. Go on to use the digest, never a tag: a tag can move.
-func (v *Verifier) Verify(ctx context.Context, from Fetcher, manifestDigest string) (Evidence, error) {
+func (v *Verifier) Verify(ctx context.Context, from *registry.Remote, manifestDigest string) (Evidence, error) {
 	subject, err := digest.Parse(manifestDigest)
 	if err != nil {
 		return Evidence{}, fmt.Errorf("cannot verify %q: %w", manifestDigest, err)
