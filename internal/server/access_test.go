@@ -102,8 +102,12 @@ func TestObjectsAreFilteredAndHoldNoSecret(t *testing.T) {
 	g.object(objects.ImagePolicy, "apps", "web")
 	g.door.Put(
 		&sourcev1.GitRepository{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "git", Annotations: map[string]string{"applied": `{"url":"https://hunter2@git.example/r","by":"a@b"}`}},
-			Spec:       sourcev1.GitRepositorySpec{URL: "https://bot:<hunter2&@git.example/r", Suspend: true},
+			ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "git", Annotations: map[string]string{
+				"applied": `{"url":"https://hunter2@git.example/r","by":"a@b"}`,
+				"ssh":     "ssh://git:hunter2@git.example/r", "oci": "oci://bot:hunter2@registry.example/r", "slash": "https://bot:a/hunter2@git.example/r",
+				"kept": "ssh://git@git.example:22/r oci://[::1]:5000/r@sha256:00 https://git.example:8443/@r",
+			}},
+			Spec: sourcev1.GitRepositorySpec{URL: "https://bot:<hunter2&@git.example/r", Suspend: true},
 		},
 		&notifyv1.Provider{ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "chat"}, Spec: notifyv1.ProviderSpec{Address: "https://chat.example/hunter2"}},
 	)
@@ -132,6 +136,7 @@ func TestObjectsAreFilteredAndHoldNoSecret(t *testing.T) {
 		}
 	}
 	admin := bearer("admin-token")
+	c.want(200, "ssh://git@git.example:22/r oci://[::1]:5000/r@sha256:00 https://git.example:8443/@r", "/api/v1/objects", admin)
 	c.want(400, "unknown kind", "/api/v1/objects?kind=Secret", admin)
 	c.want(400, "unknown kind", `POST /api/v1/reconcile {"kind": "Provider", "namespace": "apps", "name": "chat"}`, admin)
 	c.want(400, "the body must be", "POST /api/v1/reconcile nonsense", admin)

@@ -87,15 +87,20 @@ func (s *Server) listObjects(w http.ResponseWriter, r *http.Request) {
 	_ = out.Flush() // only the connection can fail
 }
 
-// urlLogin finds a login in a URL, within one JSON string.
-var urlLogin = regexp.MustCompile(`(https?://)(?:[^/"\\\s]|\\u00[0-9a-f]{2})*@`)
+// urlLogin finds a secret login in a URL, within one JSON string: any login over
+// HTTP, and otherwise one with a password. A password may hold a slash, if a
+// non-digit before that tells it from a port.
+var urlLogin = regexp.MustCompile(`(https?://)` + except(`/`) + `*@|(://)` + except(`/:\[`) + `*:\d*(?:` + except(`/\d`) + except(`@`) + `*)?@`)
+
+// except matches one character of a word in a JSON string, if it is not in a class.
+func except(class string) string { return `(?:[^` + class + `"\\\s]|\\u00[0-9a-f]{2})` }
 
 func encode(e objects.Entry) json.RawMessage {
 	data, _ := json.Marshal(e.Object) // API types always encode
 	if !slices.Contains(data, '@') {
 		return data
 	}
-	return urlLogin.ReplaceAll(data, []byte("$1"))
+	return urlLogin.ReplaceAll(data, []byte("$1$2"))
 }
 
 // reconcile runs the object that the body names, and answers with the result.
