@@ -57,6 +57,17 @@ func (c *Controller) GitPushed(urls []string, ref string) int {
 	})
 }
 
+// Announce notes a tag that another replica has heard of. The caller has the object run.
+func (c *Controller) Announce(key objects.Key, tag string) { c.hints.note(key, tag) }
+
+// Announced returns the tag that a webhook has lately announced to an object, or "".
+func (c *Controller) Announced(key objects.Key) string {
+	if tag, at := c.hints.last(key); time.Since(at) < hintPatience {
+		return tag
+	}
+	return ""
+}
+
 func (c *Controller) wakeAll(kind objects.Kind, tag string, concerned func(objects.Object) bool) (woken int) {
 	for _, entry := range c.opts.Engine.List(kind, "") {
 		if entry.Err == nil && !objects.Common(entry.Object).Suspend && concerned(entry.Object) {
