@@ -41,11 +41,11 @@ func TestStoreVerifyAndGC(t *testing.T) {
 	all := verify(0).Blobs
 	harness.Contains(t, u.Expect(t, 2, "store", "gc").Stderr, `no instance "default"`, "files-")
 	harness.Contains(t, gc(), "removed 0 blobs", fmt.Sprint(all-kept, " within the grace period"))
-	harness.Contains(t, gc("--grace", "0", "--dry-run"), "would remove sha256:")
+	harness.Contains(t, gc("--gc-grace", "0", "--dry-run"), "would remove sha256:")
 	if got := verify(0).Blobs; got != all {
 		t.Fatalf("a dry run left %d of %d blobs", got, all)
 	}
-	harness.Contains(t, gc("--grace", "0"), "removed sha256:")
+	harness.Contains(t, gc("--gc-grace", "0"), "removed sha256:")
 	if got := verify(0).Blobs; got != kept {
 		t.Fatalf("%d blobs are left, want %d", got, kept)
 	}

@@ -145,7 +145,7 @@ that, and collects by itself.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if o.Grace < 0 {
-				return errors.New("--grace must not be negative")
+				return errors.New("--gc-grace must not be negative")
 			}
 			o.Grace = max(o.Grace, time.Nanosecond) // zero would select the default
 			location, instance, err := g.storeLocation(*paths)
@@ -167,7 +167,7 @@ that, and collects by itself.`,
 		},
 	}
 	cmd.Flags().BoolVar(&o.DryRun, "dry-run", false, "list what would be removed, and write nothing")
-	cmd.Flags().DurationVar(&o.Grace, "grace", time.Hour, "how long something must have been unused")
+	cmd.Flags().DurationVar(&o.Grace, "gc-grace", time.Hour, "how long something must have been unused")
 	cmd.Flags().DurationVar(&timeout, "timeout", 30*time.Second, "how long to wait for the lease")
 	return cmd
 }
