@@ -6,7 +6,7 @@ import (
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
-	"github.com/tagtide/tagtide/gitremote"
+	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/objects"
 )
 
@@ -17,7 +17,7 @@ func (i Info) Elsewhere(entries []objects.Entry) map[objects.Key]bool {
 	isHere, isKnown := map[objects.Key]bool{}, false
 	for _, e := range entries {
 		if source, ok := e.Object.(*sourcev1.GitRepository); ok && e.Err == nil && i.URL != "" {
-			isHere[e.Key] = gitremote.Locate(source.Spec.URL) == gitremote.Locate(i.URL)
+			isHere[e.Key] = git.Locate(source.Spec.URL) == git.Locate(i.URL)
 			isKnown = isKnown || isHere[e.Key]
 		}
 	}
