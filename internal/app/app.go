@@ -177,7 +177,7 @@ func (a *App) buildEngine() (err error) {
 	maps.Copy(handlers, a.Images.Handlers())
 
 	updater := automation.New(automation.Options{
-		CacheDir: a.cacheDir("automation"),
+		CacheDir:         a.cacheDir("automation"),
 		MaxDownloadBytes: c.Limits.DownloadBytes, MaxUnpackedBytes: c.Limits.UnpackedBytes, MaxFiles: c.Limits.Files,
 	})
 	a.onClose(updater.Close)

@@ -88,7 +88,7 @@ func (e *Engine) attempt(n *node) {
 // call is the part of an attempt that needs no lock.
 func (e *Engine) call(ctx context.Context, a *attempt) {
 	run, start := a.run, time.Now()
-	run.Object = a.before.DeepCopyObject().(objects.Object)
+	run.Object = objects.Copy(a.before)
 	suspended := run.Err == nil && objects.Common(run.Object).Suspend
 	a.result, a.err = e.handle(ctx, run, suspended)
 	if a.void = errors.Is(a.err, ErrWaiting) || (a.err != nil && ctx.Err() != nil); a.void {
@@ -203,7 +203,7 @@ func (e *Engine) markProgress(run *Run) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if n := run.node; run.reads != nil && !n.forget && !n.entry.Passive {
-		obj := n.entry.Object.DeepCopyObject().(objects.Object)
+		obj := objects.Copy(n.entry.Object)
 		status.Progress(obj)
 		n.entry.Object = obj
 		e.writer.mark(run.Key)

@@ -69,8 +69,13 @@ func specOf(key objects.Key) objects.Key {
 
 // List implements [View].
 func (r *Run) List(kind objects.Kind, namespace string) []objects.Entry {
-	r.depend(objects.Key{Kind: kind, Namespace: namespace})
+	r.Follow(kind, namespace)
 	return r.engine.List(kind, namespace)
+}
+
+// Follow records what List would, without the cost of the list.
+func (r *Run) Follow(kind objects.Kind, namespace string) {
+	r.depend(objects.Key{Kind: kind, Namespace: namespace})
 }
 
 // Changed returns the objects in the lists of earlier runs that have woken this

@@ -113,7 +113,7 @@ func (r *policyRun) choose(ctx context.Context, o *outcome, gates []choose.Gate,
 	}
 	o.chosenAt = r.options.Now()
 	standing, err := choose.Choose(ctx, choose.Request{
-		Name: r.name, Policy: o.Policy, Tags: r.tags.split(), Gates: gates, Source: r.source, Login: r.place.login,
+		Name: r.name, Policy: o.Policy, Tags: r.contenders(o, gates), Gates: gates, Source: r.source, Login: r.place.login,
 		Occasion: occasion, Reflect: r.reflect, Pushed: pushed, Now: o.chosenAt, DryRun: r.options.DryRun,
 	}, memory)
 	if len(memory.Chosen) > 0 || len(memory.Seen) > 0 {
@@ -122,6 +122,16 @@ func (r *policyRun) choose(ctx context.Context, o *outcome, gates []choose.Gate,
 	o.Standing, o.Chosen = standing, memory.Chosen
 	r.carryOver(o)
 	return choiceFailure(o, err)
+}
+
+// contenders returns the tags among which the choice lies. Without gates, the
+// last choice has beaten all the tags of its list, so only new ones can beat it.
+func (r *policyRun) contenders(o *outcome, gates []choose.Gate) []string {
+	before := r.before
+	if len(gates) > 0 || before.Choice == nil || o.inputs != before.inputs || !r.tags.has(before.Choice.Tag) {
+		return r.tags.split()
+	}
+	return append(r.tags.beyond(before.tags).split(), before.Choice.Tag)
 }
 
 // recall loads the policy's memory once. Until that works, it runs on what it has

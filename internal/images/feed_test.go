@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -290,22 +288,6 @@ func TestAConfirmedTagOutlastsAListThatLags(t *testing.T) {
 		time.Sleep(time.Second)
 		s.wantSeen(t, list)
 	})
-}
-
-func TestATagListStaysInOrder(t *testing.T) {
-	random := rand.New(rand.NewPCG(1, 2))
-	var list tagList
-	var want []string
-	for range 500 {
-		tag := strconv.Itoa(random.IntN(300))
-		if list.has(tag) != slices.Contains(want, tag) {
-			t.Fatalf("has(%s) is wrong for %q", tag, list)
-		}
-		want = slices.Compact(slices.SortedFunc(slices.Values(append(want, tag)), func(a, b string) int { return strings.Compare(b, a) }))
-		if list = list.with(tag); list != joinTags(want) {
-			t.Fatalf("with %s: %q; want %q", tag, list, want)
-		}
-	}
 }
 
 func TestAWebhookBeforeTheFirstRunIsNotLost(t *testing.T) {

@@ -5,6 +5,7 @@ import (
 	"hash/adler32"
 	"io/fs"
 	"maps"
+	"math/rand/v2"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -301,4 +302,28 @@ func TestOnlyTheRegistrysWordAddsATagToALongList(t *testing.T) {
 	w.awaitChoice(webPolicy, "2.0.0")
 	w.refresh(webPolicy)
 	w.wantChoice(webPolicy, "2.0.0")
+}
+
+func TestAChoiceFollowsTagsThatComeAndGo(t *testing.T) {
+	w := newWorld(t)
+	random, listed := rand.New(rand.NewPCG(5, 6)), map[int]bool{0: true}
+	w.list("1.0.0")
+	w.web("")
+	w.serve()
+	for range 100 {
+		for range 1 + random.IntN(2) {
+			if patch := 1 + random.IntN(12); listed[patch] {
+				delete(listed, patch)
+			} else {
+				listed[patch] = true
+			}
+		}
+		var tags []string
+		for _, patch := range slices.Sorted(maps.Keys(listed)) {
+			tags = append(tags, fmt.Sprint("1.0.", patch))
+		}
+		w.list(tags...)
+		w.refresh(webPolicy)
+		w.wantChoice(webPolicy, tags[len(tags)-1])
+	}
 }

@@ -46,3 +46,13 @@ func (l tagList) with(tag string) tagList {
 		return l[:at] + tagList(tag) + " " + l[at:]
 	}
 }
+
+// beyond returns a stretch of l, outside which it has only tags that old has too.
+func (l tagList) beyond(old tagList) tagList {
+	both := min(len(l), len(old))
+	head := sort.Search(both, func(n int) bool { return l[:n+1] != old[:n+1] })
+	tail := sort.Search(both-head, func(n int) bool { return l[len(l)-n-1:] != old[len(old)-n-1:] })
+	from := strings.LastIndexByte(string(l[:head]), ' ') + 1
+	rest, _, _ := strings.Cut(string(l[len(l)-tail:]), " ")
+	return l[from : len(l)-tail+len(rest)]
+}

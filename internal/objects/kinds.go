@@ -88,6 +88,20 @@ func Common(obj Object) Fields {
 	return fields
 }
 
+// Copy returns a deep copy. An automation's status.observedPolicies, which has
+// an entry for each policy, is shared: replace that map, and never write into it.
+func Copy(obj Object) Object {
+	a, ok := obj.(*autov1.ImageUpdateAutomation)
+	if !ok {
+		return obj.DeepCopyObject().(Object)
+	}
+	light := *a
+	light.Status.ObservedPolicies = nil
+	copied := light.DeepCopy()
+	copied.Status.ObservedPolicies = a.Status.ObservedPolicies
+	return copied
+}
+
 func inspect(obj Object) (Kind, Fields) {
 	switch o := obj.(type) {
 	case *imagev1.ImageRepository:
