@@ -25,17 +25,12 @@ type markers struct {
 	named map[objects.Key]bool
 	// digestOf holds, for a policy, a :digest marker that has no other way to one.
 	digestOf map[objects.Key]objects.Origin
-	// arePartial is set when the folder is only a part of its repository.
-	arePartial bool
-	checkout   checkout.Info
+	// checkout has a Prefix if the folder is only a part of its repository.
+	checkout checkout.Info
 }
 
 func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, error) {
-	folder, err := folderInRepository(o.Dir)
-	if err != nil {
-		return markers{}, fmt.Errorf("cannot check %s: %w", o.Dir, err)
-	}
-	m := markers{named: map[objects.Key]bool{}, digestOf: map[objects.Key]objects.Origin{}, arePartial: folder != ".", checkout: checkout.Read(o.Dir)}
+	m := markers{named: map[objects.Key]bool{}, digestOf: map[objects.Key]objects.Origin{}, checkout: checkout.Read(o.Dir)}
 	add := func(severity Severity, file string, line int, why reason.Reason) {
 		m.findings = append(m.findings, Finding{Severity: severity, Origin: objects.Origin{File: filepath.Join(o.Dir, file), Line: line}, Reason: why})
 	}
@@ -44,7 +39,7 @@ func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, e
 		AllFileTypes: true, DryRun: true,
 		Decide: func(_ context.Context, file string, g marker.Group) marker.Decision {
 			policy := updates.PolicyOf(g.Kind, g.Namespace, g.Policy)
-			if why, isDead := deadInAll(routes, filepath.Join(folder, file), policy); isDead {
+			if why, isDead := deadInAll(routes, filepath.Join(m.checkout.Prefix, file), policy); isDead {
 				return marker.Decision{State: marker.Dead, Reason: why}
 			}
 			if g.Refusal.Code != "" && !g.Hold {
@@ -70,18 +65,6 @@ func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, e
 		}
 	}
 	return m, nil
-}
-
-// folderInRepository returns dir's path from the root of its checkout, or "." outside one.
-func folderInRepository(dir string) (string, error) {
-	dir, err := filepath.Abs(dir)
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
-	}
-	if root := files.Checkout(dir); err == nil && root != "" {
-		return filepath.Rel(root, dir)
-	}
-	return ".", err
 }
 
 // routesOf returns the routes of the clusters that run an automation on this

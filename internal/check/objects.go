@@ -182,7 +182,7 @@ func (c *checker) checkPolicy(ctx context.Context, refField string, rule policy.
 			c.report(Error, reason.New(reason.BrokenReference, "%s: %v", refField, err))
 		}
 	}
-	if !c.markers.named[c.entry.Key] && (!c.markers.arePartial || len(c.set.Clusters) == 0) && !slices.ContainsFunc(c.abroad, c.isSelectedBy) {
+	if !c.markers.named[c.entry.Key] && (c.markers.checkout.Prefix == "" || len(c.set.Clusters) == 0) && !slices.ContainsFunc(c.abroad, c.isSelectedBy) {
 		c.report(Warning, reason.New(reason.UnusedPolicy, "no marker names this policy").
 			WithFix(`mark a value with # {"$%s": "%s:%s"}, or remove it`, strings.ToLower(string(c.entry.Key.Kind)), c.entry.Key.Namespace, c.entry.Key.Name))
 	}

@@ -2,14 +2,15 @@
 package checkout
 
 import (
+	"cmp"
 	"net"
 	"net/url"
+	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
 
-	"github.com/go-git/go-git/v5"
-	"github.com/go-git/go-git/v5/plumbing"
+	"github.com/go-git/go-git/v5/config"
 	"github.com/go-git/go-git/v5/plumbing/transport"
 )
 
@@ -23,28 +24,63 @@ type Info struct {
 	Prefix string
 }
 
-// Read looks for a checkout at dir and above it.
-func Read(dir string) Info {
-	var info Info
-	repo, err := git.PlainOpenWithOptions(dir, &git.PlainOpenOptions{DetectDotGit: true, EnableDotGitCommonDir: true})
-	if err != nil {
+// Root returns the work tree that holds an absolute path, or "".
+func Root(path string) string {
+	for ; ; path = filepath.Dir(path) {
+		if _, err := os.Lstat(filepath.Join(path, ".git")); err == nil {
+			return path
+		}
+		if path == filepath.Dir(path) {
+			return ""
+		}
+	}
+}
+
+// Read looks for a checkout at dir and above it. It reads Git's files itself:
+// the git program may be absent, and go-git refuses a repository with any
+// extension, such as the one that a sparse checkout leaves behind.
+func Read(dir string) (info Info) {
+	dir, err := filepath.Abs(dir)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	root := Root(dir)
+	if err != nil || root == "" {
 		return info
 	}
-	if tree, err := repo.Worktree(); err == nil {
-		abs, _ := filepath.Abs(dir) // opening the checkout has done the same
-		info.Prefix = strings.TrimPrefix(filepath.ToSlash(strings.TrimPrefix(abs, tree.Filesystem.Root())), "/")
+	info.Prefix = strings.TrimPrefix(filepath.ToSlash(strings.TrimPrefix(dir, root)), "/")
+
+	// A submodule and a linked work tree point to their Git directory, and the latter's to the shared one.
+	own := follow(root, ".git", "gitdir: ", filepath.Join(root, ".git"))
+	shared := follow(own, "commondir", "", own)
+	settings, err := config.ReadConfig(strings.NewReader(after("", shared, "config")))
+	if err == nil && settings.Remotes["origin"] != nil && len(settings.Remotes["origin"].URLs) > 0 {
+		info.URL = publicURL(settings.Remotes["origin"].URLs[0])
 	}
-	if origin, err := repo.Remote(git.DefaultRemoteName); err == nil && len(origin.Config().URLs) > 0 {
-		info.URL = publicURL(origin.Config().URLs[0])
-	}
-	if head, err := repo.Reference(plumbing.NewRemoteHEADReferenceName(git.DefaultRemoteName), false); err == nil {
-		info.DefaultBranch = strings.TrimPrefix(head.Target().Short(), git.DefaultRemoteName+"/")
-	}
-	info.Branch = info.DefaultBranch
-	if head, err := repo.Reference(plumbing.HEAD, false); err == nil && head.Target() != "" {
-		info.Branch = head.Target().Short()
+	info.DefaultBranch = after("ref: refs/remotes/origin/", shared, "refs/remotes/origin/HEAD")
+	// Where references are kept in a reftable, HEAD holds a placeholder.
+	if branch := after("ref: refs/heads/", own, "HEAD"); branch != ".invalid" {
+		info.Branch = cmp.Or(branch, info.DefaultBranch)
 	}
 	return info
+}
+
+// after returns what follows prefix in a file, or "".
+func after(prefix, dir, name string) string {
+	data, _ := os.ReadFile(filepath.Join(dir, name))
+	if rest, ok := strings.CutPrefix(string(data), prefix); ok {
+		return strings.TrimSpace(rest)
+	}
+	return ""
+}
+
+// follow returns the directory that a file in dir names, or else otherwise.
+func follow(dir, name, prefix, otherwise string) string {
+	target := after(prefix, dir, name)
+	if target == "" || filepath.IsAbs(target) {
+		return cmp.Or(target, otherwise)
+	}
+	return filepath.Join(dir, target)
 }
 
 // publicURL returns a remote's address as a GitRepository takes it, without a

@@ -3,9 +3,7 @@ package files
 import (
 	"cmp"
 	"encoding/json"
-	"os"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -34,16 +32,6 @@ type home struct {
 	syncKey objects.Key
 	// assumed holds the sources that are not in Git and were taken to be the checkout.
 	assumed []objects.Key
-}
-
-// Checkout returns the Git work tree that holds an absolute path, or "".
-func Checkout(path string) string {
-	for _, dir := range ancestors(path, "") {
-		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
-			return dir
-		}
-	}
-	return ""
 }
 
 // origin returns where the tree's checkout came from, if it is in one.

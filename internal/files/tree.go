@@ -19,6 +19,7 @@ import (
 	"golang.org/x/text/transform"
 	"sigs.k8s.io/kustomize/api/konfig"
 
+	"github.com/tagtide/tagtide/internal/checkout"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -80,7 +81,7 @@ func (r *reader) openTree(given string) (*tree, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read objects: %w", err)
 	}
-	t.checkout = Checkout(t.top)
+	t.checkout = checkout.Root(t.top)
 	if !isDir(t.top) {
 		t.under = t.read(t.top)
 		t.root = t.findRoot(filepath.Dir(t.top))
