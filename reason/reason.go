@@ -12,11 +12,11 @@ import (
 type Code string
 
 // Reason explains one decision. Embedded in another struct, it adds its fields
-// to that struct's JSON object.
+// to that struct's JSON object; the zero Reason adds none.
 type Reason struct {
-	Code Code `json:"code"`
+	Code Code `json:"code,omitempty"`
 	// Message names the subject and the cause, in one line.
-	Message string `json:"reason"`
+	Message string `json:"reason,omitempty"`
 	// Fix is the change that would alter the decision, where there is one.
 	Fix string `json:"fix,omitempty"`
 	// Until is when the decision lapses by itself, where it does.
