@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/test/harness"
 )
@@ -61,4 +62,7 @@ func TestTheNextCommandWorksAmongClusters(t *testing.T) {
 	harness.Contains(t, user.Expect(t, 2, "update", dir).Stderr, "2 clusters", cluster)
 	harness.Contains(t, user.Expect(t, 0, "update", "-f", cluster, t.TempDir()).Stderr, "holds no marker")
 	harness.Contains(t, user.Expect(t, 0, "run", "-f", cluster, "--dry-run").Stderr, "no ImageUpdateAutomation was run")
+
+	harness.WriteFiles(t, dir, map[string]string{"clusters/b/automation.yaml": harness.Object(objects.ImageUpdateAutomation, "fleet", "interval: 1h, sourceRef: {name: fleet}")})
+	harness.Contains(t, user.Expect(t, 2, "run", "-f", dir).Stderr, "clusters/a\n", "clusters/b  (has an ImageUpdateAutomation)")
 }

@@ -31,7 +31,23 @@ func TestCompletions(t *testing.T) {
 			t.Errorf("%s is completed with %q, want %q", line, got, want)
 		}
 	}
-	harness.Contains(t, user.Expect(t, 2, "reconcile").Stderr, "usage: tagtide reconcile KIND")
+	harness.Contains(t, user.Expect(t, 0, "reconcile", "imagerepository", "web").Stdout, "apps/web")
+}
+
+func TestSlipsAreAnsweredWithTheWayOut(t *testing.T) {
+	t.Parallel()
+	user, idle := harness.NewUser(t), testpeer.FreeAddr(t)
+	harness.WriteFiles(t, user.Home, map[string]string{"a.yaml": ""})
+	for line, want := range map[string]string{
+		"reconcile":            "usage: tagtide reconcile KIND",
+		"run .":                "one argument too many\n  usage: tagtide run -f PATH",
+		"check a.yaml":         "name the one that holds it",
+		"init a.yaml":          "name the one that holds it",
+		"check --store s":      "unknown flag",
+		"get --server " + idle: "error: cannot reach " + idle + ": connection refused; start tagtide serve, or pass --server",
+	} {
+		harness.Contains(t, user.Expect(t, 2, strings.Fields(line)...).Stderr, want)
+	}
 }
 
 func TestATerminalGetsColourAndOneQuestion(t *testing.T) {

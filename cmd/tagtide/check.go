@@ -31,7 +31,9 @@ status 1. Unused policies and gates that select nothing are warnings.`,
 			if options.Objects, err = from.options(); err != nil {
 				return err
 			}
-			options.Dir = append(args, ".")[0]
+			if options.Dir, err = directory(args); err != nil {
+				return err
+			}
 			if len(from.paths) == 0 {
 				options.Objects.Paths = []string{options.Dir}
 			}

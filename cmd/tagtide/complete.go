@@ -1,10 +1,7 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
-	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -55,10 +52,15 @@ func polish(cmd *cobra.Command) {
 	}
 	if check := cmd.Args; check != nil {
 		cmd.Args = func(cmd *cobra.Command, args []string) error {
-			if err := check(cmd, args); err != nil {
-				return fmt.Errorf("%w\nusage: %s; see --help", err, cmd.UseLine())
+			err := check(cmd, args)
+			if err == nil {
+				return nil
 			}
-			return nil
+			if check(cmd, nil) == nil && !cmd.HasSubCommands() {
+				// Cobra would call it an unknown command.
+				err = fmt.Errorf("%q is one argument too many", args[len(args)-1])
+			}
+			return fmt.Errorf("%w\nusage: %s; see --help", err, cmd.UseLine())
 		}
 	}
 	for _, below := range cmd.Commands() {
@@ -77,9 +79,7 @@ func (f *serverFlags) completeObjects(cmd *cobra.Command, args []string, _ strin
 	case 1:
 		_ = flagsFromEnvironment(cmd.Flags())
 		f.timeout = min(f.timeout, 2*time.Second)
-		answer, _ := f.call(cmd.Context(), http.MethodGet, "/api/v1/objects?"+url.Values{"kind": {args[0]}, "namespace": {f.namespace}}.Encode(), nil)
-		var rows []objectRow
-		_ = json.Unmarshal(answer, &rows)
+		rows, _, _ := f.list(cmd.Context(), args[0], f.namespace, "")
 		for _, row := range rows {
 			names = append(names, row.Metadata.Namespace+"/"+row.Metadata.Name)
 		}

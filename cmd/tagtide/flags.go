@@ -35,6 +35,16 @@ func (f *objectFlags) options() (files.Options, error) {
 	return files.Options{Paths: f.paths, Stdin: cmp.Or[io.Reader](f.stdin, os.Stdin), Namespace: f.namespace, Vars: vars}, err
 }
 
+// directory returns a command's DIR argument, which defaults to the current one.
+func directory(args []string) (string, error) {
+	dir := append(args, ".")[0]
+	info, err := os.Stat(dir)
+	if err == nil && !info.IsDir() {
+		err = fmt.Errorf("%s is not a directory; name the one that holds it", dir)
+	}
+	return dir, err
+}
+
 // pairs parses the values of a repeated KEY=VALUE flag.
 func pairs(flag string, values []string) (map[string]string, error) {
 	parsed := map[string]string{}

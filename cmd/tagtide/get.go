@@ -2,10 +2,7 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
-	"net/http"
-	"net/url"
 	"os"
 	"text/tabwriter"
 
@@ -39,14 +36,9 @@ ready. KIND takes kubectl's names, or "all".
 			if len(args) > 1 {
 				namespace, name = server.object(args[1])
 			}
-			query := url.Values{"kind": {kind}, "namespace": {namespace}, "name": {name}}
-			answer, err := server.call(cmd.Context(), http.MethodGet, "/api/v1/objects?"+query.Encode(), nil)
+			rows, answer, err := server.list(cmd.Context(), kind, namespace, name)
 			if err != nil {
 				return err
-			}
-			var rows []objectRow
-			if err := json.Unmarshal(answer, &rows); err != nil {
-				return fmt.Errorf("the server's answer: %w", err)
 			}
 			switch {
 			case len(rows) == 0 && name != "":

@@ -40,7 +40,10 @@ Run it again after adding an application: what has a marker is left as it is.`,
   tagtide init .`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			dir := append(args, ".")[0]
+			dir, err := directory(args)
+			if err != nil {
+				return err
+			}
 			stop := g.working("reading the repository")
 			sets, err := files.LoadAll(cmd.Context(), files.Options{Paths: []string{dir}})
 			stop()
@@ -63,7 +66,7 @@ Run it again after adding an application: what has a marker is left as it is.`,
 				result.Files = append(result.Files, change.Path)
 			}
 			if len(sets) > 1 {
-				result.Next += " -f " + shellWord(writingCluster(sets))
+				result.Next += " -f " + shellWord(sets[max(0, slices.IndexFunc(sets, (*files.Set).HasAutomation))].Clusters[0])
 			}
 			if dryRun {
 				result.Diff = proposal.Diff()
@@ -81,14 +84,6 @@ Run it again after adding an application: what has a marker is left as it is.`,
 	}
 	cmd.Flags().BoolVar(&dryRun, "dry-run", false, "print the changes as a diff and write nothing")
 	return cmd
-}
-
-// writingCluster returns the first cluster that runs an automation, or else the first.
-func writingCluster(sets []*files.Set) string {
-	i := slices.IndexFunc(sets, func(set *files.Set) bool {
-		return slices.ContainsFunc(set.Entries, func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation })
-	})
-	return sets[max(i, 0)].Clusters[0]
 }
 
 func (r initResult) print(g *globals) error {

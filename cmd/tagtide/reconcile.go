@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"encoding/json"
 	"fmt"
 	"net/http"
@@ -19,7 +18,8 @@ func newReconcileCommand(g *globals) *cobra.Command {
 		Short: "Have a running server act on an object now, and wait for the result",
 		Long: `Have a running server scan, fetch or commit for one object now, and wait for
 the result. Objects that depend on it follow by themselves. The exit status is
-1 if the object is not ready afterwards. A read token cannot do this.
+1 if the object is not ready afterwards. A read token cannot do this. The
+namespace may be left out if only one has that name.
 
 ` + tokenHelp,
 		Example: `  tagtide reconcile imagerepository apps/web
@@ -27,7 +27,19 @@ the result. Objects that depend on it follow by themselves. The exit status is
 		Args: cobra.ExactArgs(2),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			namespace, name := server.object(args[1])
-			body, err := json.Marshal(objects.Key{Kind: objects.Kind(args[0]), Namespace: cmp.Or(namespace, "default"), Name: name})
+			if namespace == "" {
+				switch rows, _, err := server.list(cmd.Context(), args[0], "", name); {
+				case err != nil:
+					return err
+				case len(rows) == 0:
+					return fmt.Errorf("the server has no %s %s; tagtide get lists its objects", args[0], name)
+				case len(rows) > 1:
+					return fmt.Errorf("%d namespaces have a %s %s; name one, as in %s/%[3]s", len(rows), rows[0].Kind, name, rows[0].Metadata.Namespace)
+				default:
+					namespace = rows[0].Metadata.Namespace
+				}
+			}
+			body, err := json.Marshal(objects.Key{Kind: objects.Kind(args[0]), Namespace: namespace, Name: name})
 			if err != nil {
 				return err
 			}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/url"
 	"os"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tagtide/tagtide/internal/transport"
+	"github.com/tagtide/tagtide/reason"
 )
 
 const tokenHelp = `The token, where the server needs one, comes from TAGTIDE_TOKEN, or else from
@@ -40,6 +42,18 @@ func (f *serverFlags) object(arg string) (namespace, name string) {
 		return namespace, name
 	}
 	return f.namespace, arg
+}
+
+// list returns the server's objects, and its answer as it came. An empty argument matches all.
+func (f *serverFlags) list(ctx context.Context, kind, namespace, name string) (rows []objectRow, answer json.RawMessage, err error) {
+	query := url.Values{"kind": {kind}, "namespace": {namespace}, "name": {name}}
+	if answer, err = f.call(ctx, http.MethodGet, "/api/v1/objects?"+query.Encode(), nil); err != nil {
+		return nil, nil, err
+	}
+	if err := json.Unmarshal(answer, &rows); err != nil {
+		return nil, nil, fmt.Errorf("the server's answer: %w", err)
+	}
+	return rows, answer, nil
 }
 
 // call returns the JSON that the server answers with.
@@ -73,8 +87,10 @@ func (f *serverFlags) call(ctx context.Context, method, path string, body []byte
 	resp, err := (&http.Client{Transport: roundTripper}).Do(req)
 	if err != nil && errors.Is(ctx.Err(), context.DeadlineExceeded) {
 		return nil, fmt.Errorf("%s has not answered within %s, and may still be at work; raise --timeout", shown, f.timeout)
+	} else if why, _ := reason.Of(err); why.Code == reason.HostUnreachable {
+		return nil, why.WithFix("start tagtide serve, or pass --server").Err(err)
 	} else if err != nil {
-		return nil, fmt.Errorf("%w; start tagtide serve, or pass --server", err)
+		return nil, fmt.Errorf("%s: %w", shown, errors.Unwrap(err)) // without the whole request URL
 	}
 	defer resp.Body.Close()
 	answer, err := io.ReadAll(resp.Body)

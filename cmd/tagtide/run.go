@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -45,11 +44,9 @@ The policies of every namespace count. Without -f, they are read from DIR.`,
 			if len(args) == 0 {
 				return errors.New(`name the directory to edit, as in "tagtide update ."`)
 			}
-			dir := args[0]
-			if info, err := os.Stat(dir); err != nil {
+			dir, err := directory(args)
+			if err != nil {
 				return err
-			} else if !info.IsDir() {
-				return fmt.Errorf("%s is not a directory; name the one that holds it", dir)
 			}
 			if len(f.paths) == 0 {
 				f.paths = args

@@ -61,6 +61,9 @@ TAGTIDE_NAMESPACE_TOKENS.`,
 				return err
 			}
 			defer a.Close()
+			if options.Webhook.Token == "" {
+				g.log.Info("registry webhooks are off; set TAGTIDE_WEBHOOK_TOKEN to take them")
+			}
 			saveMemory(len(a.Engine.List(objects.ImageRepository, "")))
 			return a.Serve(cmd.Context(), options)
 		},

@@ -105,7 +105,7 @@ func (p *page) showPolicies(rows []*policyRow) {
 func notes(r reader) []string {
 	var notes, others []string
 	if r.incomplete() {
-		notes = append(notes, "Some files did not load, so objects may be missing or out of date. The log, or tagtide check, names them.")
+		notes = append(notes, "Some objects did not load, so what is shown may be incomplete or out of date. The log says why.")
 	}
 	if !r.runs(objects.ImagePolicy) && len(r.list(policyKinds...)) > 0 {
 		others = append(others, "policies")

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -57,6 +56,11 @@ type Set struct {
 	built map[objects.Key]bool
 }
 
+// HasAutomation reports whether anything in s commits to Git.
+func (s *Set) HasAutomation() bool {
+	return slices.ContainsFunc(s.Entries, func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation })
+}
+
 // Secret implements [objects.Lookup].
 func (s *Set) Secret(_ context.Context, namespace, name string) (*corev1.Secret, error) {
 	return lookUp[*corev1.Secret](s, objects.Key{Kind: objects.Secret, Namespace: namespace, Name: name})
@@ -93,10 +97,18 @@ type ClustersError struct {
 	Path string
 	// Clusters can each be given as a path.
 	Clusters []string
+	// Writing lists those that run an automation.
+	Writing []string
 }
 
 func (e *ClustersError) Error() string {
-	return fmt.Sprintf("%s holds %d clusters; choose one:\n  -f %s", e.Path, len(e.Clusters), strings.Join(e.Clusters, "\n  -f "))
+	text := fmt.Sprintf("%s holds %d clusters; choose one:", e.Path, len(e.Clusters))
+	for _, cluster := range e.Clusters {
+		if text += "\n  -f " + cluster; slices.Contains(e.Writing, cluster) {
+			text += "  (has an ImageUpdateAutomation)"
+		}
+	}
+	return text
 }
 
 // Load reads the objects. It fails only if nothing could run: a path cannot be
@@ -146,11 +158,7 @@ func (r *reader) one(ctx context.Context) (*Set, error) {
 	}
 	for _, t := range r.trees {
 		if len(t.clusters) > 1 {
-			err := &ClustersError{Path: t.given}
-			for _, dir := range t.clusters {
-				err.Clusters = append(err.Clusters, t.name(dir))
-			}
-			return nil, err
+			return nil, r.choice(ctx, t)
 		}
 	}
 	sets, err := r.all(ctx)
@@ -158,6 +166,18 @@ func (r *reader) one(ctx context.Context) (*Set, error) {
 		return nil, err
 	}
 	return sets[0], nil
+}
+
+// choice lists a path's clusters.
+func (r *reader) choice(ctx context.Context, t *tree) error {
+	choice := &ClustersError{Path: t.given}
+	for _, dir := range t.clusters {
+		choice.Clusters = append(choice.Clusters, t.name(dir))
+		if set, err := r.collect(ctx, []part{{t, dir}}); err == nil && set.HasAutomation() {
+			choice.Writing = append(choice.Writing, t.name(dir))
+		}
+	}
+	return choice
 }
 
 // part is one path's share of a set: a cluster, or with none every object.

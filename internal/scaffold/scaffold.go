@@ -32,11 +32,13 @@ type Proposal struct {
 	Changes []replace.File `json:"-"`
 
 	dir string
+	// added has, for each file, the lines above which a line is added.
+	added map[string][]int
 }
 
 // Mark is a new marker.
 type Mark struct {
-	// Origin is where the value stood before any marker was added.
+	// Origin, here and in a note, is a line of the file as it is: [Proposal.Write] keeps it so.
 	objects.Origin
 	Kind   marker.Kind `json:"kind"`
 	Setter string      `json:"setter"`
@@ -75,7 +77,7 @@ func Propose(dir string, clusters [][]objects.Entry) (*Proposal, error) {
 	}
 	s := survey(repo)
 	w := newWriter(clusters, checkout.Read(dir))
-	p := &Proposal{dir: dir, Marked: []Mark{}, Objects: []objects.Key{}, Undecided: []Note{}, Warnings: []Note{}}
+	p := &Proposal{dir: dir, added: map[string][]int{}, Marked: []Mark{}, Objects: []objects.Key{}, Undecided: []Note{}, Warnings: []Note{}}
 
 	var marked []replace.File
 	for _, f := range repo.files {
@@ -99,6 +101,10 @@ func Propose(dir string, clusters [][]objects.Entry) (*Proposal, error) {
 	p.Undecided = slices.Compact(p.Undecided)
 	if len(p.Marked) > 0 {
 		p.Warnings = append(p.Warnings, s.warnings(p.Marked)...)
+		if prefix := w.checkout.Prefix; prefix != "" {
+			p.Warnings = append(p.Warnings, Note{Reason: reason.New(reason.NotReached, "%s is not the repository's root, so objects outside it were not seen, and its %s is loaded only with -f %[1]s", prefix, objectsFolder).
+				WithFix("if the repository has Flux objects, run init on its root instead")})
+		}
 	}
 	return p, nil
 }
@@ -138,6 +144,11 @@ func (p *Proposal) markFile(f *file, s *surveyor, w *writer) (replace.File, bool
 			p.Marked = append(p.Marked, Mark{f.origin(v.start), found.kind, setter, found.name, found.tag, rules[i].summary})
 		}
 	}
+	for _, edit := range edits {
+		if strings.HasSuffix(edit.Text, "\n") {
+			p.added[f.path] = append(p.added[f.path], f.origin(edit.Start).Line)
+		}
+	}
 	if len(edits) == 0 {
 		return replace.File{}, false
 	}
@@ -169,5 +180,26 @@ func (p *Proposal) Write() error {
 			return err
 		}
 	}
-	return replace.Files(root, p.Changes)
+	if err := replace.Files(root, p.Changes); err != nil {
+		return err
+	}
+	for i := range p.Marked {
+		p.shift(&p.Marked[i].Origin)
+	}
+	for _, notes := range [][]Note{p.Undecided, p.Warnings} {
+		for i := range notes {
+			p.shift(&notes[i].Origin)
+		}
+	}
+	return nil
+}
+
+// shift moves a place down by the lines that were added above it.
+func (p *Proposal) shift(at *objects.Origin) {
+	before := at.Line
+	for _, line := range p.added[at.File] {
+		if line <= before {
+			at.Line++
+		}
+	}
 }

@@ -125,7 +125,7 @@ func fixture(t *testing.T, name string, save func(string) string) (string, *scaf
 	var want, got []string
 	for _, f := range archive.Files {
 		text := newMarker.ReplaceAllString(string(f.Data), "")
-		for i, line := range strings.Split(text, "\n") {
+		for i, line := range strings.Split(withMarkers(string(f.Data)), "\n") {
 			if m := undecided.FindStringSubmatch(line); m != nil {
 				want = append(want, fmt.Sprintf("%s:%d %s", f.Name, i+1, m[1]))
 			}
@@ -254,7 +254,10 @@ func TestAutomationFollowsTheCheckout(t *testing.T) {
 		dir := filepath.Join(root, "deploy")
 		put(t, dir, "values.yaml", "image: app:1.0.0\n")
 		testpeer.Run(t, localgit.Command(root, "init", "--initial-branch=release/eu"))
-		run(t, dir) // a later run adds the automation that this one cannot
+		// A later run adds the automation that this one cannot.
+		if p := run(t, dir); !slices.Equal(codes(p.Warnings), []reason.Code{reason.NoAutomationWritten, reason.NotReached}) {
+			t.Errorf("warnings = %v", p.Warnings)
+		}
 		testpeer.Run(t, localgit.Command(root, "remote", "add", "origin", origin))
 		run(t, dir)
 
