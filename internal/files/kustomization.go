@@ -2,6 +2,7 @@ package files
 
 import (
 	"errors"
+	"fmt"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -9,6 +10,8 @@ import (
 
 	"github.com/fluxcd/pkg/sourceignore"
 	"sigs.k8s.io/kustomize/api/types"
+
+	"github.com/tagtide/tagtide/internal/yamltext"
 )
 
 // kustomization is a folder's kustomization file, or the one that Flux would
@@ -79,6 +82,8 @@ func (t *tree) kustomization(dir string) *kustomization {
 		k.err = err
 	} else if k.err = k.spec.Unmarshal(asText(data)); k.err == nil {
 		k.modernize()
+	} else if remedy := yamltext.Remedy(data); remedy != "" {
+		k.err = fmt.Errorf("%w; %s", k.err, remedy)
 	}
 	t.link(k)
 	return k

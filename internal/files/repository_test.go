@@ -363,3 +363,21 @@ func TestASourceNotInGitIsTheCheckout(t *testing.T) {
 		}
 	}
 }
+
+// Without its patch, the policy would admit more than it should.
+func TestASlipInAPatchOrAKustomizationFailsTheBuildByName(t *testing.T) {
+	const patched = "resources: [policy.yaml]\npatches: [{path: patch.yaml}]\n"
+	narrow := policy("web", "1.2.x")
+	for want, c := range map[string]struct{ kustomization, patch string }{
+		`a patch fits no object: image.toolkit.fluxcd.io has no kind "ImagePolcy"`: {patched, strings.Replace(narrow, "ImagePolicy", "ImagePolcy", 1)},
+		"a patch fits no object: an object of image.toolkit.fluxcd.io has no kind": {patched, strings.Replace(narrow, "kind:", "Kind:", 1)},
+		"a patch for ImagePolicy has no metadata.name":                             {patched, strings.Replace(narrow, "name:", "nome:", 1)},
+		"kind should be Kustomization":                                             {patched + "kind: kustomization", narrow},
+		"indent with spaces":                                                       {patched + "labels:\n\t- a", narrow},
+	} {
+		repo{"kustomization.yaml": c.kustomization, "policy.yaml": policy("web", "1.x"), "patch.yaml": c.patch}.enter(t)
+		if set := load(t, "kustomization.yaml"); len(set.Entries) > 0 || !strings.Contains(fmt.Sprint(set.Problems), want) {
+			t.Errorf("got %q and %v, want nothing and %q", summary(set.Entries), set.Problems, want)
+		}
+	}
+}

@@ -78,6 +78,9 @@ func (s *stage) put(k *kustomization) (err error) {
 		return k.err
 	}
 	spec := k.spec
+	if faults := spec.EnforceFields(); len(faults) > 0 {
+		return errors.New(strings.Join(faults, "; "))
+	}
 	spec.Resources, spec.Components = s.putResources(k, k.resources), s.putResources(k, k.components)
 	if spec.Patches, err = s.inlinePatches(k, spec.Patches); err != nil {
 		return err
@@ -214,8 +217,14 @@ func (s *stage) inlinePatches(k *kustomization, patches []types.Patch) (inlined 
 				return nil, fmt.Errorf("a patch %s", c.explain("", err).Reason)
 			}
 			kindName := yamltext.String(node, "kind")
-			kind, _ := recognize(yamltext.String(node, "apiVersion"), kindName)
+			kind, slip := recognize(yamltext.String(node, "apiVersion"), kindName)
 			name := yamltext.String(node, "metadata", "name")
+			switch {
+			case kind == "" && slip != nil:
+				return nil, fmt.Errorf("a patch fits no object: %s", slip)
+			case kind != "" && name == "":
+				return nil, fmt.Errorf("a patch for %s has no metadata.name; add that, or give it a target", kind)
+			}
 			if err != nil || kindName == "" || kind == "" && !s.allKinds || !s.batch.has(&document{kind: kind, name: name}) && !s.incomplete {
 				continue
 			}

@@ -1,6 +1,7 @@
 package scaffold
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -179,6 +180,7 @@ func (r *repository) read(f *file) {
 	case isYAML(f.path):
 		if f.text, err = yamltext.Parse(f.data); err != nil {
 			f.problem = unreadable(err)
+			f.problem.Fix = cmp.Or(yamltext.Remedy(f.data), f.problem.Fix)
 		}
 	}
 }
