@@ -129,7 +129,7 @@ func TestPushAndPull(t *testing.T) {
 		_, err := artifacts.Pull(ctx, remote, "v1", t.TempDir(), artifacts.PullOptions{MediaType: "text/plain"})
 		wantRefusal(t, err, reason.NoSuchLayer, "flux.content")
 		_, err = artifacts.Pull(ctx, remote, "v1", t.TempDir(), artifacts.PullOptions{Limits: artifacts.Limits{DownloadBytes: 100}})
-		wantRefusal(t, err, reason.ArtifactLimit, "--max-download-bytes")
+		wantRefusal(t, err, reason.ArtifactTooLarge, "--max-download-bytes")
 	})
 }
 

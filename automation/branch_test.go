@@ -198,7 +198,7 @@ func TestAppendingFromTheCacheSeesWhatChanged(t *testing.T) {
 	}
 	f.repo.Git(t, "update-ref", "-d", "refs/heads/main")
 	_, err := f.try("web", "1.5.0")
-	f.wantReason(err, reason.GitNoRef)
+	f.wantReason(err, reason.GitNoSuchRef)
 }
 
 func TestLostAnswerFromGerrit(t *testing.T) {

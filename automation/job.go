@@ -77,7 +77,7 @@ type settings struct {
 	target string
 }
 
-// Validate finds the mistakes in a job that show without a network. Their reason is [reason.BadAutomation].
+// Validate finds the mistakes in a job that show without a network. Their reason is [reason.InvalidAutomation].
 func (j Job) Validate() error {
 	_, err := j.settings()
 	return err
@@ -94,20 +94,20 @@ func (j Job) settings() (settings, error) {
 	s.direct = s.branch == checkedOut
 	switch {
 	case s.branch == "":
-		return invalid(reason.New(reason.BadAutomation, "there is no branch to push to").
+		return invalid(reason.New(reason.InvalidAutomation, "there is no branch to push to").
 			WithFix("set git.push.branch, or a branch in git.checkout.ref or in the GitRepository's ref"))
 	case plumbing.ReferenceName(git.Heads+s.branch).Validate() != nil:
-		return invalid(reason.New(reason.BadAutomation, "%q is not a valid branch name", s.branch).WithFix("correct git.push.branch"))
+		return invalid(reason.New(reason.InvalidAutomation, "%q is not a valid branch name", s.branch).WithFix("correct git.push.branch"))
 	case j.Rebuild && (s.direct || s.branch == j.Checkout.Branch):
-		return invalid(reason.New(reason.BadAutomation, "a pull request needs a branch other than %q, which is checked out", s.branch).
+		return invalid(reason.New(reason.InvalidAutomation, "a pull request needs a branch other than %q, which is checked out", s.branch).
 			WithFix("set git.push.branch"))
 	case j.AuthorEmail == "" || strings.ContainsAny(j.AuthorName+j.AuthorEmail, "<>\r\n\x00"):
-		return invalid(reason.New(reason.BadAutomation, "the author %q with email %q cannot be written in a commit", j.AuthorName, j.AuthorEmail).
+		return invalid(reason.New(reason.InvalidAutomation, "the author %q with email %q cannot be written in a commit", j.AuthorName, j.AuthorEmail).
 			WithFix("give git.commit.author an email, and no angle brackets or line breaks"))
 	}
 	for key, value := range j.PushOptions {
 		if strings.ContainsAny(key+value, "\n\x00") || len(key+value) > 65000 {
-			return invalid(reason.New(reason.BadAutomation, "the push option %q is not one line", key).WithFix("correct git.push.options"))
+			return invalid(reason.New(reason.InvalidAutomation, "the push option %q is not one line", key).WithFix("correct git.push.options"))
 		}
 	}
 	if j.Refspec != "" {
@@ -117,7 +117,7 @@ func (j Job) settings() (settings, error) {
 			target = git.Heads + target
 		}
 		if source != "HEAD" && strings.TrimPrefix(source, git.Heads) != s.branch || plumbing.ReferenceName(target).Validate() != nil {
-			return invalid(reason.New(reason.BadAutomation, "the refspec %q does not push branch %q to one reference", j.Refspec, s.branch).
+			return invalid(reason.New(reason.InvalidAutomation, "the refspec %q does not push branch %q to one reference", j.Refspec, s.branch).
 				WithFix("write git.push.refspec as %s%s:refs/…", git.Heads, s.branch))
 		}
 		s.target = target

@@ -102,7 +102,7 @@ func (r *run) edit(ctx context.Context, commit git.Hash, branch string) (*work, 
 		return nil, err
 	}
 	if _, ok := root.find(r.path); !ok {
-		return nil, reason.New(reason.NoUpdatePath, "update.path %q is not in %s at commit %.7s", r.Path, r.repo, commit).
+		return nil, reason.New(reason.NoSuchUpdatePath, "update.path %q is not in %s at commit %.7s", r.Path, r.repo, commit).
 			WithFix("give a path from the repository's root that passes through no symbolic link or submodule").Err(nil)
 	}
 	if r.Memo.path != r.path {

@@ -63,7 +63,7 @@ func TestRun(t *testing.T) {
 	f.bump("web", "1.1.0")
 	f.job.Path = "new"
 	_, err = f.try("web", "1.1.0")
-	f.wantReason(err, reason.NoUpdatePath, `"new"`)
+	f.wantReason(err, reason.NoSuchUpdatePath, `"new"`)
 	f.commit("main", map[string]string{"new/web.yaml": manifest("web", "1.0.0")})
 	f.bump("web", "1.1.0")
 	f.repo.Git(t, "fsck", "--strict")
@@ -87,7 +87,7 @@ func TestModesLinksAndSubmodulesStay(t *testing.T) {
 	}
 	f.job.Path = "linked"
 	_, err := f.try("web", "1.2.0")
-	f.wantReason(err, reason.NoUpdatePath)
+	f.wantReason(err, reason.NoSuchUpdatePath)
 }
 
 // One file becomes what another was, and two become the same: cases in which
@@ -370,7 +370,7 @@ func TestInvalidJobs(t *testing.T) {
 			t.Fatal(err)
 		}
 		spoil(&job)
-		(&fixture{TB: t}).wantReason(job.Validate(), reason.BadAutomation, words)
+		(&fixture{TB: t}).wantReason(job.Validate(), reason.InvalidAutomation, words)
 	}
 }
 

@@ -8,7 +8,7 @@ const (
 	PlatformMissing Code = "PlatformMissing"
 	// TagVanished marks a tag that is listed, but has no manifest.
 	TagVanished Code = "TagVanished"
-	// ChartAltered marks a chart whose bytes do not have the digest in its index.
+	// ChartAltered marks a chart that is not the one that its index names.
 	ChartAltered Code = "ChartAltered"
 	// CouldNotCheck says that a look-up failed, so nothing is known and nothing moves.
 	CouldNotCheck Code = "CouldNotCheck"

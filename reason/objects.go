@@ -15,7 +15,7 @@ const (
 	NotReached         Code = "NotReached"         // no cluster applies these objects
 	SourceAssumed      Code = "SourceAssumed"      // a source that is not in Git is taken to be this checkout
 	GateMayBeLost      Code = "GateMayBeLost"      // a gate may be hidden by a fault, so nothing is committed
-	GatesUnknown       Code = "GatesUnknown"       // the cluster may hold a gate, or another object that bears on commits, that has not been read
+	ObjectsUnknown     Code = "ObjectsUnknown"     // the cluster may hold a gate, or another object that bears on commits, that has not been read
 	BrokenReference    Code = "BrokenReference"    // an object names one that is absent or out of its reach
 	UnusedPolicy       Code = "UnusedPolicy"       // no marker names the policy
 )

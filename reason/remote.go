@@ -16,8 +16,8 @@ const (
 	NoSuchRepository Code = "NoSuchRepository"
 	// NoSuchContent: the repository has no such tag, manifest, blob or file.
 	NoSuchContent Code = "NoSuchContent"
-	// BadAnswer: the answer was cut short, or is not what the protocol asks for.
-	BadAnswer Code = "BadAnswer"
+	// InvalidAnswer: the answer was cut short, or is not what the protocol asks for.
+	InvalidAnswer Code = "InvalidAnswer"
 	// ForgeRefused: a forge would not open, change or close a pull request.
 	ForgeRefused Code = "ForgeRefused"
 	// DownloadTooLarge: a download is past its size limit.

@@ -2,7 +2,7 @@ package reason
 
 // Why init leaves a value unmarked, and what it warns of.
 const (
-	TagNotAVersion      Code = "TagNotAVersion"      // no cautious policy follows from the current tag
+	NoCautiousRule      Code = "NoCautiousRule"      // no cautious policy follows from the current tag
 	SourceUnknown       Code = "SourceUnknown"       // the files do not say which image or chart a version belongs to
 	NoRoomForMarker     Code = "NoRoomForMarker"     // a comment there would not work, or would change what is deployed
 	BeyondAutomation    Code = "BeyondAutomation"    // no existing automation would serve a marker there

@@ -200,7 +200,7 @@ func (r *Remote) tokenError(err error, anonymous bool) error {
 		}
 		problem = "it answers " + statusText(status)
 	}
-	return reason.New(reason.BadAnswer, "the token server gives no token for %s: %s", r.repo, problem).
+	return reason.New(reason.InvalidAnswer, "the token server gives no token for %s: %s", r.repo, problem).
 		WithFix("check the realm that the registry is configured with").Err(nil)
 }
 

@@ -62,12 +62,12 @@ func (r *Remote) refusal(resp *http.Response, what string) error {
 	case status == http.StatusNotFound && slices.Contains([]string{"MANIFEST_UNKNOWN", "BLOB_UNKNOWN", "NOT_FOUND", "TAG_EXPIRED"}, said.Code):
 		return reason.New(reason.NoSuchContent, "%s has no %s", r.repo, what).Err(ErrNotFound)
 	case said.Code != "":
-		return reason.New(reason.BadAnswer, "%s answers %s: %.200q", r.repo, statusText(status), said.Code+": "+said.Message).Err(nil)
+		return reason.New(reason.InvalidAnswer, "%s answers %s: %.200q", r.repo, statusText(status), said.Code+": "+said.Message).Err(nil)
 	case status == http.StatusNotFound:
-		return reason.New(reason.BadAnswer, "%s answers 404 for %s, but not as a registry does", r.repo, what).
+		return reason.New(reason.InvalidAnswer, "%s answers 404 for %s, but not as a registry does", r.repo, what).
 			WithFix("check the name, and any proxy in front of the registry").Err(errBare404)
 	default:
-		return reason.New(reason.BadAnswer, "%s answers %s", r.repo, statusText(status)).
+		return reason.New(reason.InvalidAnswer, "%s answers %s", r.repo, statusText(status)).
 			WithFix("check that %s is a registry", r.repo.host).Err(nil)
 	}
 }

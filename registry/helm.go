@@ -200,6 +200,6 @@ func (h *HelmRepository) get(ctx context.Context, address *url.URL, header http.
 		}
 		return nil, denied(shown, statusText(status), !hasLogin)
 	default:
-		return nil, cmp.Or(transport.StatusError(resp), reason.New(reason.BadAnswer, "%s answers %s", shown, statusText(status)).Err(nil))
+		return nil, cmp.Or(transport.StatusError(resp), reason.New(reason.InvalidAnswer, "%s answers %s", shown, statusText(status)).Err(nil))
 	}
 }

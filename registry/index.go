@@ -116,7 +116,7 @@ func readIndex(r io.Reader, out *indexWriter) (*Index, error) {
 }
 
 func invalidIndex(cause error) error {
-	return reason.New(reason.BadAnswer, "not a valid Helm index: %.300s", strings.Join(strings.Fields(cause.Error()), " ")).
+	return reason.New(reason.InvalidAnswer, "not a valid Helm index: %.300s", strings.Join(strings.Fields(cause.Error()), " ")).
 		WithFix("check that the URL is that of a Helm repository").Err(nil)
 }
 

@@ -131,7 +131,7 @@ func TestNotAnIndex(t *testing.T) {
 		`{"apiVersion":"v1","entries":{"a":[{"name":"a","version":"1.0.0"}`, `{"apiVersion":"v1","entries":[]}`,
 	} {
 		_, err := registry.ParseIndex(strings.NewReader(text))
-		wantError(t, err, reason.BadAnswer, "not a valid Helm index")
+		wantError(t, err, reason.InvalidAnswer, "not a valid Helm index")
 	}
 	if _, err := registry.ParseIndex(strings.NewReader("entries: {a: [" + strings.Repeat("{},\n", 3<<20))); !errors.Is(err, registry.ErrTooLarge) {
 		t.Errorf("one endless piece: got %v", err)

@@ -128,7 +128,7 @@ func (r *Remote) Manifest(ctx context.Context, tagOrDigest string) (Manifest, er
 	}
 	m, err := parseManifest(raw)
 	if err != nil {
-		return Manifest{}, reason.New(reason.BadAnswer, "%s is %v", what, err).Err(err)
+		return Manifest{}, reason.New(reason.InvalidAnswer, "%s is %v", what, err).Err(err)
 	}
 	want := tagOrDigest
 	if isTag(want) {

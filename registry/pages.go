@@ -24,7 +24,7 @@ const maxPages = maxTags / 100
 // where no page has had a Link, and the list ends if it is refused or comes up again.
 func (r *Remote) eachPage(resp *http.Response, what string, limit int64, read func([]byte) (guess string, ok bool)) error {
 	bad := func(problem string) error {
-		return reason.New(reason.BadAnswer, "%s %s", what, problem).
+		return reason.New(reason.InvalidAnswer, "%s %s", what, problem).
 			WithFix("check the registry, and any proxy in front of it").Err(nil)
 	}
 	seen := map[[sha256.Size]byte]bool{}

@@ -48,7 +48,7 @@ func (g *gateway) client() *http.Client {
 		if len(via) < 10 && req.Method == via[0].Method && req.URL.Host == g.at.base.Host && req.URL.Scheme == g.at.base.Scheme {
 			return nil
 		}
-		return reason.New(reason.BadAnswer, "%s redirects to %s", g.at.base.Host, transport.Redact(req.URL.String())).
+		return reason.New(reason.InvalidAnswer, "%s redirects to %s", g.at.base.Host, transport.Redact(req.URL.String())).
 			WithFix("correct the repository's URL, or set address to that of the API").Err(nil)
 	}}
 }

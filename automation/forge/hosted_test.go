@@ -222,7 +222,7 @@ func TestTokenFollowsNoRedirectElsewhere(t *testing.T) {
 				return true
 			}
 			_, err := must(forge.New(f.site().opts)).Create(t.Context(), bump)
-			wantError(t, err, reason.BadAnswer, "redirects to "+target)
+			wantError(t, err, reason.InvalidAnswer, "redirects to "+target)
 		}
 	})
 }

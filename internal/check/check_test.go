@@ -98,7 +98,7 @@ func TestMistakes(t *testing.T) {
 		"no access": {"x.yaml", object(objects.ImagePolicy, "name: web, namespace: x", strings.Replace(webPolicy, "web", "web, namespace: default", 1)),
 			[]string{"x.yaml:1 warning UnusedPolicy", "x.yaml:1 error BrokenReference ...accessFrom"}},
 		"no source":    {"flux/git.yaml", "", []string{"flux/automation.yaml:1 error BrokenReference"}},
-		"bad template": {"flux/automation.yaml", object(objects.ImageUpdateAutomation, web, strings.Replace(writes, "author", "messageTemplate: '{{ end }}', author", 1)), []string{"flux/automation.yaml:1 error BadCommitTemplate"}},
+		"bad template": {"flux/automation.yaml", object(objects.ImageUpdateAutomation, web, strings.Replace(writes, "author", "messageTemplate: '{{ end }}', author", 1)), []string{"flux/automation.yaml:1 error InvalidCommitTemplate"}},
 		"no such policy": {"apps/web.yaml", "\n" + marked("default:wep"),
 			[]string{`apps/web.yaml:2 error NoSuchPolicy ..."default:web"`, "flux/policy.yaml:1 warning UnusedPolicy"}},
 		"no namespace":     {"apps/b.yaml", marked("web:tag"), []string{`apps/b.yaml:1 error NoSuchPolicy ..."default:web:tag"`}},

@@ -163,7 +163,7 @@ func TestChartDirectoryRefusals(t *testing.T) {
 
 	small := must(fetch.Unpack(bytes.NewReader(packageOf(chartFiles("app", "app", "1.0.0", ""))), fetch.Limits{ChartBytes: 50}))
 	_, err = small.BuildChart("app", fetch.ChartOptions{}, nil)
-	wantRefusal(t, err, reason.ArtifactLimit, "--max-chart-bytes")
+	wantRefusal(t, err, reason.ArtifactTooLarge, "--max-chart-bytes")
 }
 
 // One small package can be named any number of times.
@@ -175,7 +175,7 @@ func TestDependenciesAreBoundedTogether(t *testing.T) {
 	tree := treeOf(t, union(chartFiles("app", "app", "1.0.0", dependencies), chartFiles("lib", "lib", "1.0.0", ""),
 		map[string]string{"lib/data": strings.Repeat("0", 4<<20)}))
 	_, err := tree.BuildChart("app", fetch.ChartOptions{}, nil)
-	wantRefusal(t, err, reason.ArtifactLimit, "100 MiB")
+	wantRefusal(t, err, reason.ArtifactTooLarge, "100 MiB")
 }
 
 func TestFindInAnIndex(t *testing.T) {

@@ -110,7 +110,7 @@ func (t *Tree) chartFiles(dir string) ([]*loader.BufferedFile, error) {
 			continue
 		}
 		if total += e.size; total > loader.MaxDecompressedChartSize {
-			return nil, reason.New(reason.ArtifactLimit, "chart %q holds more than Helm's limit of %d MiB", dir, loader.MaxDecompressedChartSize>>20).
+			return nil, reason.New(reason.ArtifactTooLarge, "chart %q holds more than Helm's limit of %d MiB", dir, loader.MaxDecompressedChartSize>>20).
 				WithFix("list what it does not need in .helmignore").Err(nil)
 		}
 		data, err := t.readFile(name, loader.MaxDecompressedFileSize)

@@ -19,7 +19,7 @@ import (
 type chartBudget struct{ used int64 }
 
 func chartTooLarge() error {
-	return reason.New(reason.ArtifactLimit, "the chart and its dependencies unpack to more than Helm's limit of %d MiB", loader.MaxDecompressedChartSize>>20).
+	return reason.New(reason.ArtifactTooLarge, "the chart and its dependencies unpack to more than Helm's limit of %d MiB", loader.MaxDecompressedChartSize>>20).
 		WithFix("list what it does not need in .helmignore").Err(nil)
 }
 

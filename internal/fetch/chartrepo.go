@@ -165,7 +165,7 @@ func (r ChartRepository) pull(ctx context.Context, location string, c registry.C
 		return d, err
 	}
 	if c.Digest != "" && c.Digest != d.OCI.Layer.Digest && c.Digest != manifest.Digest {
-		return d, reason.New(reason.ChartDigestChanged, "%s is %s in the registry, but %s in the index", subject, d.OCI.Layer.Digest, c.Digest).
+		return d, reason.New(reason.ChartAltered, "%s is %s in the registry, but %s in the index", subject, d.OCI.Layer.Digest, c.Digest).
 			WithFix("rebuild the index").Err(registry.ErrDigestMismatch)
 	}
 	if err := r.Limits.chart().spend(new(int64), d.OCI.Layer.Size, subject); err != nil {

@@ -99,7 +99,7 @@ func (c *GitClient) use(ctx context.Context, remote gitremote.Remote, limits Lim
 		return f(repo)
 	})
 	if why, ok := reason.Of(err); ok && errors.Is(err, git.ErrTooLarge) {
-		why.Code = reason.ArtifactLimit
+		why.Code = reason.ArtifactTooLarge
 		return why.Err(err)
 	}
 	return err

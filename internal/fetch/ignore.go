@@ -35,7 +35,7 @@ func (t *Tree) Ignore(rules string) error {
 			continue
 		}
 		if total += t.entries[file].size; total > maxIgnoreFile {
-			return reason.New(reason.ArtifactLimit, "with %q, the ignore files are larger than %d MiB", file, maxIgnoreFile>>20).
+			return reason.New(reason.ArtifactTooLarge, "with %q, the ignore files are larger than %d MiB", file, maxIgnoreFile>>20).
 				WithFix("make them smaller").Err(nil)
 		}
 		text, err := t.readFile(file, maxIgnoreFile)

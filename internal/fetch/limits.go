@@ -58,7 +58,7 @@ func (l Limits) chart() byteLimit {
 }
 
 func (b byteLimit) refuse(subject string) error {
-	return reason.New(reason.ArtifactLimit, "%s exceeds the limit on %s, %s", subject, b.name, humanize.IBytes(uint64(b.max))).
+	return reason.New(reason.ArtifactTooLarge, "%s exceeds the limit on %s, %s", subject, b.name, humanize.IBytes(uint64(b.max))).
 		WithFix("make it smaller, or raise %s", b.flag).Err(nil)
 }
 
@@ -73,7 +73,7 @@ func (b byteLimit) spend(used *int64, size int64, subject string) error {
 
 func (l Limits) checkFiles(count int, subject string) error {
 	if limit := l.WithDefaults().Files; count > limit {
-		return reason.New(reason.ArtifactLimit, "%s exceeds the limit on file count, %d", subject, limit).
+		return reason.New(reason.ArtifactTooLarge, "%s exceeds the limit on file count, %d", subject, limit).
 			WithFix("leave files out, or raise --max-files").Err(nil)
 	}
 	return nil

@@ -61,7 +61,7 @@ func InspectOCI(ctx context.Context, remote *registry.Remote, top registry.Manif
 			}
 		}
 		if len(a.Manifests)+len(m.Manifests) > maxManifests || len(m.Layers) > maxLayers {
-			return OCIArtifact{}, reason.New(reason.ArtifactLimit, "%s has more than %d manifests, or more than %d layers in one", subject, maxManifests, maxLayers).
+			return OCIArtifact{}, reason.New(reason.ArtifactTooLarge, "%s has more than %d manifests, or more than %d layers in one", subject, maxManifests, maxLayers).
 				WithFix("push its files as one archive").Err(nil)
 		}
 		for _, listed := range m.Manifests {

@@ -193,12 +193,12 @@ func TestUnpackRefuses(t *testing.T) {
 		"text":           {archive: bytes.Repeat([]byte("kind: ConfigMap\n"), 100), code: reason.InvalidArchive},
 		"nothing":        {code: reason.InvalidArchive},
 		"cut short":      {archive: whole[:len(whole)/2], code: reason.InvalidArchive},
-		"default bytes":  {archive: huge.Bytes(), code: reason.ArtifactLimit, text: "4.0 GiB; make it smaller, or raise --max-unpacked-bytes"},
-		"bytes":          {tarOf(file("a", "123"), file("b", "456")), fetch.Limits{UnpackedBytes: 5}, reason.ArtifactLimit, "--max-unpacked-bytes"},
-		"files":          {tarOf(file("a", ""), file("b", ""), file("c", "")), fetch.Limits{Files: 2}, reason.ArtifactLimit, "--max-files"},
-		"parents":        {tarOf(file("a/b/c/d", "")), fetch.Limits{Files: 3}, reason.ArtifactLimit, "--max-files"},
-		"dropped links":  {tarOf(symlink, symlink, symlink), fetch.Limits{Files: 2}, reason.ArtifactLimit, "--max-files"},
-		"headers only":   {tarOf(padding), fetch.Limits{Files: 1, UnpackedBytes: 1}, reason.ArtifactLimit, "--max-unpacked-bytes"},
+		"default bytes":  {archive: huge.Bytes(), code: reason.ArtifactTooLarge, text: "4.0 GiB; make it smaller, or raise --max-unpacked-bytes"},
+		"bytes":          {tarOf(file("a", "123"), file("b", "456")), fetch.Limits{UnpackedBytes: 5}, reason.ArtifactTooLarge, "--max-unpacked-bytes"},
+		"files":          {tarOf(file("a", ""), file("b", ""), file("c", "")), fetch.Limits{Files: 2}, reason.ArtifactTooLarge, "--max-files"},
+		"parents":        {tarOf(file("a/b/c/d", "")), fetch.Limits{Files: 3}, reason.ArtifactTooLarge, "--max-files"},
+		"dropped links":  {tarOf(symlink, symlink, symlink), fetch.Limits{Files: 2}, reason.ArtifactTooLarge, "--max-files"},
+		"headers only":   {tarOf(padding), fetch.Limits{Files: 1, UnpackedBytes: 1}, reason.ArtifactTooLarge, "--max-unpacked-bytes"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			_, err := fetch.Unpack(bytes.NewReader(c.archive), c.limits)
@@ -264,7 +264,7 @@ func TestIgnore(t *testing.T) {
 func TestIgnoreFilesAreBoundedTogether(t *testing.T) {
 	rules := strings.Repeat("# padding\n", 60_000)
 	tree := treeOf(t, map[string]string{"a/.sourceignore": rules, "b/.sourceignore": rules})
-	wantRefusal(t, tree.Ignore(""), reason.ArtifactLimit, "b/.sourceignore")
+	wantRefusal(t, tree.Ignore(""), reason.ArtifactTooLarge, "b/.sourceignore")
 }
 
 func TestInclude(t *testing.T) {

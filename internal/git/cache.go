@@ -140,7 +140,7 @@ func (c *Cache) repo(remote gitremote.Remote) (*Repo, error) {
 	u, err := url.Parse(remote.URL)
 	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "ssh" {
 		// The URL is not repeated: where it does not parse, a password in it cannot be hidden.
-		return nil, reason.New(reason.GitBadURL, "the Git URL is not a valid http://, https:// or ssh:// address").
+		return nil, reason.New(reason.GitInvalidURL, "the Git URL is not a valid http://, https:// or ssh:// address").
 			WithFix("write git@host:path as ssh://git@host/path").Err(nil)
 	}
 	if c.dir == "" {

@@ -73,8 +73,8 @@ func TestHTTPLogins(t *testing.T) {
 	wantHead(t, newCache(t, ""), with(inURL("bot:ignored"), good), repo)
 	wantHead(t, newCache(t, ""), gitremote.Remote{URL: inURL("bot:s3cret") + "/"}, repo)
 	wantReason(t, failure(t, gitremote.Remote{URL: repo.URL}), reason.GitLoginRefused, "needs a login")
-	wantReason(t, failure(t, with(server.URL+"/absent.git", good)), reason.GitNoRepository, "absent.git")
-	wantReason(t, failure(t, gitremote.Remote{URL: "git@localhost:team/repo.git"}), reason.GitBadURL, "ssh://")
+	wantReason(t, failure(t, with(server.URL+"/absent.git", good)), reason.GitNoSuchRepository, "absent.git")
+	wantReason(t, failure(t, gitremote.Remote{URL: "git@localhost:team/repo.git"}), reason.GitInvalidURL, "ssh://")
 
 	t.Run("errors hold no secret", func(t *testing.T) {
 		server.Intercept(func(w http.ResponseWriter, r *http.Request, _ http.Handler) {
@@ -123,7 +123,7 @@ func TestHTTPLogins(t *testing.T) {
 	t.Run("a sign-in page", func(t *testing.T) {
 		server.Intercept(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) { fmt.Fprint(w, "<html>Sign in") })
 		defer server.Intercept(nil)
-		wantReason(t, failure(t, with(repo.URL, good)), reason.GitNoRepository, "sign-in page")
+		wantReason(t, failure(t, with(repo.URL, good)), reason.GitNoSuchRepository, "sign-in page")
 	})
 
 	t.Run("credential helpers", func(t *testing.T) {
@@ -185,16 +185,16 @@ func TestSSH(t *testing.T) {
 	t.Run("mistakes", func(t *testing.T) {
 		other := testpeer.SSHKeygen(t, "ed25519", "open sesame")
 		hostsOf := func(key string) []byte { return fmt.Appendf(nil, "%s %s", host, read(t, key+".pub")) }
-		wantReason(t, failure(t, with(server.PrivateKey, nil)), reason.GitHostKey, "is unknown", "SHA256:", "ssh-keyscan -p")
-		wantReason(t, failure(t, with(server.PrivateKey, hostsOf(other))), reason.GitHostKey, "differs")
-		wantReason(t, failure(t, with(server.PrivateKey, hostsOf(testpeer.SSHKeygen(t, "rsa", "")))), reason.GitHostKey, "of a kind")
-		wantReason(t, failure(t, with(server.PrivateKey, []byte("not a host key"))), reason.GitBadKey, "known_hosts")
+		wantReason(t, failure(t, with(server.PrivateKey, nil)), reason.GitHostKeyUntrusted, "is unknown", "SHA256:", "ssh-keyscan -p")
+		wantReason(t, failure(t, with(server.PrivateKey, hostsOf(other))), reason.GitHostKeyUntrusted, "differs")
+		wantReason(t, failure(t, with(server.PrivateKey, hostsOf(testpeer.SSHKeygen(t, "rsa", "")))), reason.GitHostKeyUntrusted, "of a kind")
+		wantReason(t, failure(t, with(server.PrivateKey, []byte("not a host key"))), reason.GitInvalidKey, "known_hosts")
 		stranger := with(read(t, other), server.KnownHosts)
-		wantReason(t, failure(t, stranger), reason.GitBadKey, "passphrase")
+		wantReason(t, failure(t, stranger), reason.GitInvalidKey, "passphrase")
 		stranger.SSH.Passphrase = "open sesame"
 		wantReason(t, failure(t, stranger), reason.GitLoginRefused, "refused the SSH key")
-		wantReason(t, failure(t, gitremote.Remote{URL: repo.URL}), reason.GitBadKey, "needs an SSH key")
-		wantReason(t, failure(t, gitremote.Remote{URL: repo.URL + "x", SSH: remote.SSH}), reason.GitNoRepository, "does not appear to be a git repository")
+		wantReason(t, failure(t, gitremote.Remote{URL: repo.URL}), reason.GitInvalidKey, "needs an SSH key")
+		wantReason(t, failure(t, gitremote.Remote{URL: repo.URL + "x", SSH: remote.SSH}), reason.GitNoSuchRepository, "does not appear to be a git repository")
 		err := failure(t, gitremote.Remote{URL: "ssh://" + testpeer.FreeAddr(t) + "/x", SSH: remote.SSH})
 		if _, ok := errors.AsType[*transport.HostError](err); !ok {
 			t.Errorf("a closed port gave %v", err)
@@ -224,10 +224,10 @@ func TestSSH(t *testing.T) {
 	t.Run("the user's own keys", func(t *testing.T) {
 		home := ownHome(t)
 		own := gitremote.Remote{URL: repo.URL, HostLogins: true}
-		wantReason(t, failure(t, own), reason.GitBadKey, "ssh-add")
+		wantReason(t, failure(t, own), reason.GitInvalidKey, "ssh-add")
 		key := filepath.Join(home, ".ssh", "id_ed25519")
 		write(t, key, string(server.PrivateKey))
-		wantReason(t, failure(t, own), reason.GitHostKey, "~/.ssh/known_hosts")
+		wantReason(t, failure(t, own), reason.GitHostKeyUntrusted, "~/.ssh/known_hosts")
 		write(t, filepath.Join(home, ".ssh", "known_hosts"), string(server.KnownHosts))
 		testpeer.Run(t, exec.Command("ssh-keygen", "-H", "-f", filepath.Join(home, ".ssh", "known_hosts")))
 		wantHead(t, newCache(t, ""), own, repo)

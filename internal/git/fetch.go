@@ -96,7 +96,7 @@ func (r *Repo) InReview(commit Hash) bool {
 
 func (r *Repo) fetchCommit(ctx context.Context, ref gitremote.Ref) (Revision, error) {
 	if !plumbing.IsHash(ref.Commit) {
-		return Revision{}, reason.New(reason.GitNoRef, "ref.commit %q is not a commit hash", ref.Commit).
+		return Revision{}, reason.New(reason.GitNoSuchRef, "ref.commit %q is not a commit hash", ref.Commit).
 			WithFix("write all 40 digits").Err(ErrNoRef)
 	}
 	v := Revision{Name: ref.Branch, Commit: plumbing.NewHash(ref.Commit)}
@@ -116,7 +116,7 @@ func (r *Repo) fetchCommit(ctx context.Context, ref gitremote.Ref) (Revision, er
 		return Revision{}, err
 	}
 	if !found {
-		return Revision{}, reason.New(reason.GitNoRef, "%s has no commit %s in %s", r, v.Commit, cmp.Or(ref.Branch, "any branch or tag")).
+		return Revision{}, reason.New(reason.GitNoSuchRef, "%s has no commit %s in %s", r, v.Commit, cmp.Or(ref.Branch, "any branch or tag")).
 			WithFix("push it or correct the ref").Err(ErrNoRef)
 	}
 	return v, r.store.setTip(key, v.Commit)

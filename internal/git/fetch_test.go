@@ -162,7 +162,7 @@ func TestRefsResolveAsInFlux(t *testing.T) {
 		"in any branch or tag":     {Commit: strings.Repeat("1", 40)},
 	} {
 		_, _, err := checkout(t, cache, gitremote.Remote{URL: repo.URL}, ref)
-		wantReason(t, err, reason.GitNoRef, words)
+		wantReason(t, err, reason.GitNoSuchRef, words)
 	}
 	if _, _, err := checkout(t, cache, gitremote.Remote{URL: server.Repo(t, "empty").URL}, mainRef); !errors.Is(err, ErrEmpty) {
 		t.Errorf("an empty repository gave %v", err)

@@ -59,7 +59,7 @@ func hostSSHLogin(remote *url.URL) (*sshLogin, error) {
 	}
 	config, err := ssh_config.DecodeBytes(matchBlock.ReplaceAll(text, []byte("$1")))
 	if err != nil {
-		return nil, reason.New(reason.GitBadKey, "~/.ssh/config cannot be read: %v", err).
+		return nil, reason.New(reason.GitInvalidKey, "~/.ssh/config cannot be read: %v", err).
 			WithFix("correct it, or name a Secret with identity and known_hosts in secretRef").Err(err)
 	}
 	alias := remote.Hostname()
@@ -77,7 +77,7 @@ func hostSSHLogin(remote *url.URL) (*sshLogin, error) {
 	first := func(key, otherwise string) string { return all(key, otherwise)[0] }
 	for _, key := range []string{"ProxyJump", "ProxyCommand"} {
 		if first(key, "none") != "none" {
-			return nil, reason.New(reason.GitBadKey, "~/.ssh/config sets %s for %s, which is not supported", key, alias).
+			return nil, reason.New(reason.GitInvalidKey, "~/.ssh/config sets %s for %s, which is not supported", key, alias).
 				WithFix("use proxySecretRef, or an https:// URL").Err(nil)
 		}
 	}
@@ -111,7 +111,7 @@ func hostSSHLogin(remote *url.URL) (*sshLogin, error) {
 		login.agent, _ = net.Dial("unix", socket) // like ssh, go on without an agent that is gone
 	}
 	if login.agent == nil && login.keys == nil {
-		return nil, reason.New(reason.GitBadKey, "there is no SSH key for %s in ssh-agent, and none without a passphrase in ~/.ssh", alias).
+		return nil, reason.New(reason.GitInvalidKey, "there is no SSH key for %s in ssh-agent, and none without a passphrase in ~/.ssh", alias).
 			WithFix("run ssh-add, or name a Secret with identity and known_hosts in secretRef").Err(nil)
 	}
 	return login, nil

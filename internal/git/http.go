@@ -163,10 +163,10 @@ func (s *httpStream) accept(resp *http.Response, kind string) error {
 		return reason.New(reason.GitLoginRefused, "%s denied access (%s)", r, answer).
 			WithFix("give the login access to the repository, with the right to push for an automation").Err(nil)
 	case code == http.StatusNotFound:
-		return reason.New(reason.GitNoRepository, "there is no repository at %s (%s)", r, answer).
+		return reason.New(reason.GitNoSuchRepository, "there is no repository at %s (%s)", r, answer).
 			WithFix("check the URL, and that the login may see the repository").Err(nil)
 	case code < http.StatusMultipleChoices:
-		return reason.New(reason.GitNoRepository, "%s answered with %q, not with Git's smart HTTP protocol", r, r.words(contentType)).
+		return reason.New(reason.GitNoSuchRepository, "%s answered with %q, not with Git's smart HTTP protocol", r, r.words(contentType)).
 			WithFix("use the repository's clone URL, and check the login: this may be a sign-in page").Err(nil)
 	}
 	// A failed fetch may be the fault of the request, which another can get round.

@@ -88,7 +88,7 @@ func (r *Repo) candidates(refs map[string]Hash, ref gitremote.Ref) ([]Revision, 
 	} else if ref.Name == "" {
 		kind = "branch"
 	}
-	why := reason.New(reason.GitNoRef, "%s has no %s %q", r, kind, name).WithFix("create it or correct the ref")
+	why := reason.New(reason.GitNoSuchRef, "%s has no %s %q", r, kind, name).WithFix("create it or correct the ref")
 	for _, other := range slices.Sorted(maps.Keys(refs)) {
 		if kind == "branch" && strings.HasPrefix(other, Heads) && refs[other] == refs["HEAD"] {
 			why = why.WithFix("create it, or set ref.branch to one that exists, such as %q", other[len(Heads):])
@@ -109,7 +109,7 @@ func revision(refs map[string]Hash, name, full string) Revision {
 func (r *Repo) highestTags(refs map[string]Hash, versionRange string) ([]Revision, error) {
 	constraint, err := semver.NewConstraint(versionRange)
 	if err != nil {
-		return nil, reason.New(reason.GitNoRef, "ref.semver %q is not a range: %v", versionRange, err).
+		return nil, reason.New(reason.GitNoSuchRef, "ref.semver %q is not a range: %v", versionRange, err).
 			WithFix("write one such as 1.x or >=1.2.0").Err(err)
 	}
 	var highest *semver.Version
@@ -129,7 +129,7 @@ func (r *Repo) highestTags(refs map[string]Hash, versionRange string) ([]Revisio
 		found = append(found, revision(refs, tag, full))
 	}
 	if found == nil {
-		return nil, reason.New(reason.GitNoRef, "%s has no tag in the range %q", r, versionRange).
+		return nil, reason.New(reason.GitNoSuchRef, "%s has no tag in the range %q", r, versionRange).
 			WithFix("push such a tag, with three parts, or widen ref.semver").Err(ErrNoRef)
 	}
 	slices.SortFunc(found, func(a, b Revision) int { return cmp.Compare(a.Name, b.Name) })

@@ -121,7 +121,7 @@ func (s *sshStream) exit() error {
 	case len(s.stderr.text) == 0:
 		return fmt.Errorf("%s ended: %w", s.service, err)
 	case !s.started:
-		return reason.New(reason.GitNoRepository, "%s refused %s: %s", r, s.service, r.words(string(s.stderr.text))).
+		return reason.New(reason.GitNoSuchRepository, "%s refused %s: %s", r, s.service, r.words(string(s.stderr.text))).
 			WithFix("check the URL, and that the key has access to the repository, with the right to push for an automation").Err(nil)
 	}
 	return errors.New(string(s.stderr.text))

@@ -51,12 +51,12 @@ func (r *Repo) sshLogin() (*sshLogin, error) {
 		return hostSSHLogin(r.url)
 	}
 	if key == nil {
-		return nil, reason.New(reason.GitBadKey, "%s needs an SSH key", r).
+		return nil, reason.New(reason.GitInvalidKey, "%s needs an SSH key", r).
 			WithFix("name a Secret with identity and known_hosts in secretRef").Err(nil)
 	}
 	signer, err := ParseSSHKey(key.PrivateKey, key.Passphrase)
 	if err != nil {
-		return nil, reason.New(reason.GitBadKey, "the SSH key for %s cannot be read: %v", r, err).
+		return nil, reason.New(reason.GitInvalidKey, "the SSH key for %s cannot be read: %v", r, err).
 			WithFix("put a private key in the Secret's identity, and its passphrase in password").Err(err)
 	}
 	// The library reads known hosts only from files.
@@ -78,7 +78,7 @@ func dialSSH(ctx context.Context, r *Repo) (*ssh.Client, error) {
 	}
 	hosts, err := knownhosts.NewDB(login.knownHosts...)
 	if err != nil {
-		return nil, reason.New(reason.GitBadKey, "%s cannot be read: %v", login.hostsFrom, err).
+		return nil, reason.New(reason.GitInvalidKey, "%s cannot be read: %v", login.hostsFrom, err).
 			WithFix("fill it with the output of ssh-keyscan").Err(err)
 	}
 	address := net.JoinHostPort(login.host, cmp.Or(login.port, "22"))
@@ -108,7 +108,7 @@ func dialSSH(ctx context.Context, r *Repo) (*ssh.Client, error) {
 		return nil, why.Err(err)
 	}
 	if mismatch, ok := errors.AsType[*ssh.AlgorithmNegotiationError](err); ok && mismatch.What == "host key" {
-		return nil, reason.New(reason.GitHostKey, "%s has no host key of a kind that %s lists for it", address, login.hostsFrom).
+		return nil, reason.New(reason.GitHostKeyUntrusted, "%s has no host key of a kind that %s lists for it", address, login.hostsFrom).
 			WithFix("check the server's keys, then add the output of %s", login.keyscan()).Err(err)
 	}
 	if offered {
@@ -132,7 +132,7 @@ func (l *sshLogin) hostKeyError(err error, address string, key ssh.PublicKey) er
 	} else if knownhosts.IsHostKeyChanged(err) {
 		state = "differs from the one in"
 	}
-	return reason.New(reason.GitHostKey, "the host key of %s (%s %s) %s %s", address, key.Type(), ssh.FingerprintSHA256(key), state, l.hostsFrom).
+	return reason.New(reason.GitHostKeyUntrusted, "the host key of %s (%s %s) %s %s", address, key.Type(), ssh.FingerprintSHA256(key), state, l.hostsFrom).
 		WithFix("check that fingerprint with the server's owner, then put the output of %s there", l.keyscan()).Err(err)
 }
 

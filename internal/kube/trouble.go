@@ -39,7 +39,7 @@ func (d *Door) trouble(ctx context.Context, kind objects.Kind, err error) {
 
 	d.block = nil
 	if i := slices.IndexFunc(commitInputs, func(k objects.Kind) bool { return d.troubled[k] != nil }); i >= 0 {
-		d.block = new(reason.New(reason.GatesUnknown, "the cluster's %s objects cannot be followed: %v", commitInputs[i], d.troubled[commitInputs[i]]).
+		d.block = new(reason.New(reason.ObjectsUnknown, "the cluster's %s objects cannot be followed: %v", commitInputs[i], d.troubled[commitInputs[i]]).
 			WithFix("check the API server, and that tagtide may list and watch them"))
 	}
 	d.publish(engine.Change{})
@@ -72,7 +72,7 @@ func (d *Door) CheckPush(ctx context.Context) error {
 		if resource, err := d.served(ctx, kind); err != nil {
 			return err
 		} else if !resource.Empty() {
-			return reason.New(reason.GatesUnknown, "the %s CRD has just been installed, and its objects are not yet read", kind).Err(nil)
+			return reason.New(reason.ObjectsUnknown, "the %s CRD has just been installed, and its objects are not yet read", kind).Err(nil)
 		}
 	}
 	return nil

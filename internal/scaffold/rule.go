@@ -37,7 +37,7 @@ var (
 // major version, or the same minor version below 1.0.
 func cautiousRule(found *finding) (rule, reason.Reason) {
 	undecided := func(why string) (rule, reason.Reason) {
-		return rule{}, reason.New(reason.TagNotAVersion, "%s %s", marker.Ref{Name: found.name, Tag: found.tag}, why).
+		return rule{}, reason.New(reason.NoCautiousRule, "%s %s", marker.Ref{Name: found.name, Tag: found.tag}, why).
 			WithFix("use a full version and run init again, or write a policy and a marker for it")
 	}
 	tag := found.tag

@@ -233,7 +233,7 @@ func TestPoliciesAreCautious(t *testing.T) {
 		dir := t.TempDir()
 		put(t, dir, "values.yaml", "image: app:"+c.current)
 		if p := run(t, dir); c.want == "" {
-			if !slices.Equal(codes(p.Undecided), []reason.Code{reason.TagNotAVersion}) || len(p.Changes) > 0 {
+			if !slices.Equal(codes(p.Undecided), []reason.Code{reason.NoCautiousRule}) || len(p.Changes) > 0 {
 				t.Errorf("%s: %+v", c.current, p)
 			}
 		} else if got := best(t, dir, "app", c.current+" "+c.want+" "+c.others); got != c.want {

@@ -192,7 +192,7 @@ func (s *ociSource) chartIn(ctx context.Context, a fetch.OCIArtifact, layer stor
 
 func pullFailed(err error) error {
 	switch why, _ := reason.Of(err); why.Code {
-	case reason.NoSuchLayer, reason.InvalidArchive, reason.UnsafePath, reason.ArtifactLimit:
+	case reason.NoSuchLayer, reason.InvalidArchive, reason.UnsafePath, reason.ArtifactTooLarge:
 		return fetchFailed(sourcev1.OCILayerOperationFailedReason, err)
 	}
 	return fetchFailed(sourcev1.OCIPullFailedReason, err)

@@ -100,9 +100,9 @@ func classify(err error) error {
 		return err
 	}
 	switch why, _ := reason.Of(err); why.Code {
-	case reason.BadAutomation:
+	case reason.InvalidAutomation:
 		return status.Fail(autov1.SourceManagerFailedReason, err)
-	case reason.NoUpdatePath:
+	case reason.NoSuchUpdatePath:
 		return status.Fail(autov1.UpdateFailedReason, err)
 	}
 	return status.Fail(autov1.GitOperationFailedReason, err)

@@ -49,7 +49,7 @@ func templateError(err error) error {
 	if err == nil {
 		return nil
 	}
-	return reason.New(reason.BadCommitTemplate, "%s", oneLine(err.Error())).
+	return reason.New(reason.InvalidCommitTemplate, "%s", oneLine(err.Error())).
 		WithFix("correct the template; its data is .AutomationObject, .Changed, .Updated and .Values").Err(err)
 }
 

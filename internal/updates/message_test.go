@@ -46,7 +46,7 @@ func TestTemplatesHaveFluxsData(t *testing.T) {
 	}
 	for _, template := range []string{"{{", `{{env "HOME"}}`, "{{now}}", "{{.Missing}}"} {
 		_, err := render(template, a, updated)
-		if why, _ := reason.Of(err); why.Code != reason.BadCommitTemplate {
+		if why, _ := reason.Of(err); why.Code != reason.InvalidCommitTemplate {
 			t.Errorf("%s gave %v", template, err)
 		}
 	}
