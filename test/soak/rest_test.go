@@ -18,7 +18,7 @@ import (
 
 const (
 	// A scrape counts its own goroutines, of which there are more or fewer.
-	spareGoroutines = 3
+	spareGoroutines = 4
 	// maxPacks is where a Git cache is dropped. It looks before a run, which may add a few.
 	maxPacks = 256 + 16
 )
