@@ -22,8 +22,6 @@ func newGauges() []*gauge {
 		{name: "resident KiB", metric: "process_resident_memory_bytes", unit: 1 << 10, slack: 12 << 10},
 		// The collector aims at a quarter above the live heap, which holds the index of each cached pack.
 		{name: "heap goal KiB", metric: "go_memstats_next_gc_bytes", unit: 1 << 10, slack: 3 << 10},
-		// This is for connections that pile up, which a rest would close. The slack is one host's idle ones.
-		{name: "open files", metric: "process_open_fds", unit: 1, slack: 32},
 	}
 }
 

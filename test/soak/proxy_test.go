@@ -7,6 +7,7 @@ import (
 	"log"
 	"maps"
 	"math/rand/v2"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
@@ -56,6 +57,7 @@ type proxy struct {
 	oldTags  map[string][]byte
 	requests int
 	injected map[fault]int
+	idle     map[net.Conn]bool
 }
 
 func startProxy(t *testing.T, target string, random *rand.Rand, writes chan<- struct{}) *proxy {
@@ -65,13 +67,13 @@ func startProxy(t *testing.T, target string, random *rand.Rand, writes chan<- st
 		t.Fatal(err)
 	}
 	quiet := log.New(io.Discard, "", 0)
-	p := &proxy{random: random, writes: writes, oldTags: map[string][]byte{}, injected: map[fault]int{}}
+	p := &proxy{random: random, writes: writes, oldTags: map[string][]byte{}, injected: map[fault]int{}, idle: map[net.Conn]bool{}}
 	p.peer = &httputil.ReverseProxy{ErrorLog: quiet, Rewrite: func(r *httputil.ProxyRequest) {
 		r.SetURL(to)
 		r.Out.Host = r.In.Host // S3 signs it
 	}}
 	server := httptest.NewUnstartedServer(p)
-	server.Config.ErrorLog = quiet
+	server.Config.ErrorLog, server.Config.ConnState = quiet, p.track
 	server.Start()
 	t.Cleanup(server.Close)
 	p.URL, p.Host, p.keepAlive = server.URL, server.Listener.Addr().String(), server.Config.SetKeepAlivesEnabled
@@ -85,6 +87,22 @@ func startRelay(t *testing.T, target string) string {
 	server := httptest.NewServer(relay)
 	t.Cleanup(server.Close)
 	return server.URL
+}
+
+func (p *proxy) track(conn net.Conn, state http.ConnState) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if state == http.StateIdle || state == http.StateNew {
+		p.idle[conn] = true
+	} else {
+		delete(p.idle, conn)
+	}
+}
+
+func (p *proxy) idleConnections() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.idle)
 }
 
 func (p *proxy) setFaults(on bool) {

@@ -13,15 +13,20 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
+	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
 )
 
 const (
-	// A scrape counts its own goroutines, of which there are more or fewer.
-	spareGoroutines = 4
+	// A scrape counts its own goroutines and files, of which there are more or fewer.
+	spareGoroutines, spareFiles = 4, 1
 	// maxPacks is where a Git cache is dropped. It looks before a run, which may add a few.
 	maxPacks = 256 + 16
 )
+
+// mostIdle bounds the idle connections to each peer. The registry's and S3's are
+// the sizes of their pools. Git has only two users, of one request at a time.
+var mostIdle = map[string]int{"registry": 32, "S3": 64, "Git": 6}
 
 // A footprint is what tagtide holds on to.
 type footprint struct {
@@ -33,7 +38,7 @@ type footprint struct {
 }
 
 func (f footprint) within(base footprint) bool {
-	return f.Goroutines <= base.Goroutines+spareGoroutines && f.Files <= base.Files &&
+	return f.Goroutines <= base.Goroutines+spareGoroutines && f.Files <= base.Files+spareFiles &&
 		f.CachedBytes <= cacheBytes && f.Packs <= maxPacks && len(f.Strays) == 0
 }
 
@@ -57,8 +62,21 @@ func (r *run) rest(limit time.Duration, done func(footprint) bool) footprint {
 	return least
 }
 
+// baseline is the footprint once everything has run, and before any fault.
+func (r *run) baseline() footprint {
+	r.server.AwaitReady(r.t, objects.GitRepository, "fleet", "")
+	r.server.AwaitReady(r.t, objects.ImageUpdateAutomation, "fleet", "")
+	return r.rest(5*time.Second, func(footprint) bool { return false })
+}
+
 // checkRest demands that tagtide is back to what it held before the first fault.
 func (r *run) checkRest(base footprint) {
+	// Connections that pile up are counted first, as the rest closes them.
+	for name, p := range r.allProxies() {
+		if n := p.idleConnections(); n > mostIdle[name] {
+			r.t.Errorf("a leak: %d idle connections to %s", n, name)
+		}
+	}
 	now := r.rest(30*time.Second, func(f footprint) bool { return f.within(base) })
 	if r.t.Logf("at rest: %+v", now); now.within(base) {
 		return

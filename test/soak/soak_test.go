@@ -52,7 +52,7 @@ func TestSoak(t *testing.T) {
 	r.start()
 	defer r.saveLog()
 	r.settle()
-	base := r.rest(5*time.Second, func(footprint) bool { return false })
+	base := r.baseline()
 	first := r.stock()
 	t.Logf("before any fault: %+v", base)
 
