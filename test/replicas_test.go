@@ -138,6 +138,30 @@ func TestReplicasInACluster(t *testing.T) {
 	}
 }
 
+func TestAFollowerPassesOnATagThatIsNotYetListed(t *testing.T) {
+	s, cluster, ci := newShop(t), harness.NewCluster(t), harness.NewUser(t)
+	harness.WriteFiles(t, ci.Home, map[string]string{"deploy/app.yaml": "replicas: 1\n"})
+	ci.Expect(t, 0, "push", "deploy", "oci://"+s.registry.Host+"/config:1.0.0")
+	cluster.Apply(t, "shop", s.objects+
+		harness.Object(objects.OCIRepository, "config", "url: %q, ref: {semver: 1.x}, insecure: true, interval: 1h", "oci://"+s.registry.Host+"/config"))
+	harness.NewUser(t).Serve(t, cluster)
+	s.await(t, "1.1.0")
+	cluster.AwaitReady(t, objects.OCIRepository, "config", "1.0.0@")
+	follower := harness.NewUser(t).Serve(t, cluster)
+
+	// Each tag appears only after the leader has answered its webhook.
+	handled := func(obj objects.Object) bool { return *objects.Common(obj).LastHandledReconcileAt != "" }
+	follower.Hook(t, s.registry.Host, "team/web", "1.2.0")
+	cluster.Await(t, objects.ImageRepository, "web", "has handled the request", handled)
+	s.registry.Seed(t, "team/web", "1.2.0")
+	s.await(t, "1.2.0")
+
+	follower.Hook(t, s.registry.Host, "config", "1.1.0")
+	cluster.Await(t, objects.OCIRepository, "config", "has handled the request", handled)
+	ci.Expect(t, 0, "push", "deploy", "oci://"+s.registry.Host+"/config:1.1.0")
+	cluster.AwaitReady(t, objects.OCIRepository, "config", "1.1.0@")
+}
+
 func TestTwoReleasesSplitTheJobsOnOneStore(t *testing.T) {
 	s, cluster, user := newShop(t), harness.NewCluster(t), harness.NewUser(t)
 	cluster.Apply(t, "shop", s.objects)

@@ -23,6 +23,7 @@ func NewInCluster(ctx context.Context, config Config, o ClusterOptions) (*App, e
 	a := &App{config: config}
 	o.Door.Runs, o.Door.DryRun, o.Door.Log, o.Door.UserAgent = config.kinds(), config.DryRun, config.Log, "tagtide/"+config.Version
 	o.Door.Lull = func(ctx context.Context, limit time.Duration) { a.Engine.Lull(ctx, limit) }
+	o.Door.Announce = a.announce
 	var err error
 	if a.cluster, err = kube.Open(o.Door); err != nil {
 		return nil, err

@@ -34,18 +34,33 @@ func (a *App) follows(kind objects.Kind) bool {
 }
 
 func (r relay) Wake(key objects.Key, cause engine.Cause) {
-	if !r.app.follows(key.Kind) {
+	if r.app.follows(key.Kind) {
+		r.request(key)
+	} else {
 		r.Engine.Wake(key, cause)
-	} else if entry, ok := r.Get(key); ok && !entry.Passive {
-		r.app.cluster.Request(key)
 	}
 }
 
 func (r relay) Hint(key objects.Key) {
 	if r.app.follows(key.Kind) {
-		r.Wake(key, engine.Urgent)
+		r.request(key, r.app.Sources.Announced(key))
 	} else {
 		r.Engine.Hint(key)
+	}
+}
+
+func (r relay) request(key objects.Key, tags ...string) {
+	if entry, ok := r.Get(key); ok && !entry.Passive {
+		r.app.cluster.Request(key, tags...)
+	}
+}
+
+// announce takes a tag that a follower has passed on to the object's controller.
+func (a *App) announce(key objects.Key, tag string) {
+	if slices.Contains(Sources.Kinds(), key.Kind) {
+		a.Sources.Announce(key, tag)
+	} else {
+		a.Images.Announce(key, tag)
 	}
 }
 
@@ -91,7 +106,7 @@ func (a *App) imagePushed(host, repository, tag string) int {
 	}
 	keys := a.Images.Concerned(host, repository)
 	for _, key := range keys {
-		a.cluster.Request(key)
+		a.cluster.Request(key, tag)
 	}
 	return len(keys)
 }

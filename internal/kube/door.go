@@ -56,6 +56,8 @@ type Options struct {
 	// LeaseDuration, RenewDeadline and RetryPeriod time the election, as in client-go.
 	LeaseDuration, RenewDeadline, RetryPeriod time.Duration
 
+	// Announce is told of each tag that a follower passes on, before its object is woken.
+	Announce func(key objects.Key, tag string)
 	// Lull waits, for at most limit, while urgent work is under way.
 	Lull      func(ctx context.Context, limit time.Duration)
 	UserAgent string

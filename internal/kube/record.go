@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/fluxcd/pkg/apis/meta"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -49,6 +50,8 @@ type record struct {
 	// finalize is whether the object should carry the finalizer.
 	finalize bool
 	passive  bool
+	// request is the value of the annotation that asks for a run.
+	request string
 	// status is the checksum of the status that the cluster has.
 	status uint32
 	// object is the cluster's own, which only a dry run keeps.
@@ -162,6 +165,13 @@ func (d *Door) take(s sighting, change *engine.Change) {
 	}
 	r.version, r.finalizers, r.status = obj.GetResourceVersion(), obj.GetFinalizers(), s.status
 	r.passive, r.finalize = s.entry.Passive, needsFinalizer(obj)
+	if request, _ := meta.ReconcileAnnotationValue(obj.GetAnnotations()); request != r.request {
+		if r.request = request; state.tenure != nil && !r.passive {
+			for _, tag := range tagsIn(request) {
+				d.opts.Announce(key, tag)
+			}
+		}
+	}
 	if d.opts.DryRun {
 		r.object = obj
 	}
