@@ -94,6 +94,9 @@ func TestMetricsAndLogs(t *testing.T) {
 			if entry.TS.IsZero() || entry.Msg == "" {
 				t.Errorf("no ts or msg in %s", line)
 			}
+			if entry.Level == "info" && strings.Contains(entry.Msg, "\n") {
+				t.Errorf("more than one line in %s", line)
+			}
 			about = append(about, entry.Level+" "+entry.ControllerKind+" "+entry.Namespace+"/"+entry.Name)
 		}
 		harness.Contains(t, strings.Join(about, "\n"), "info ImagePolicy apps/web", "error ImageRepository apps/absent")

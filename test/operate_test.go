@@ -103,6 +103,15 @@ func TestAWrongFolderDropsNoRecordThatIsInUse(t *testing.T) {
 	}
 }
 
+func TestEmptyListsAreInTheJSON(t *testing.T) {
+	t.Parallel()
+	u, registry := harness.NewUser(t), testpeer.MemoryRegistry(t, nil)
+	registry.Seed(t, "team/web", "1.0.0")
+	dir := objectsIn(t, harness.Image(registry.Host, "web", "1.x"))
+	harness.Contains(t, u.Expect(t, 0, "run", "-f", dir, "-o", "json").Stdout, `"automations": []`, `"artifacts": []`, `"failures": []`)
+	harness.Contains(t, u.Try(t, "update", dir, "-o", "json").Stdout, `"markers": []`)
+}
+
 func TestGetAndReconcile(t *testing.T) {
 	t.Parallel()
 	operator, door, upstream := harness.NewUser(t), harness.NewFiles(t), testpeer.MemoryRegistry(t, nil)

@@ -257,7 +257,11 @@ func (a *App) event(e status.Event) {
 	} else if e.Severity == status.Error {
 		level = slog.LevelError
 	}
-	a.log.Log(context.Background(), level, e.Message, objects.KeyOf(e.Object).Attr(), "reason", e.Reason)
+	message := e.Message
+	if e.Severity == status.Info {
+		message, _, _ = strings.Cut(message, "\n") // a push's goes on with the whole commit message
+	}
+	a.log.Log(context.Background(), level, message, objects.KeyOf(e.Object).Attr(), "reason", e.Reason)
 	if a.cluster != nil {
 		a.cluster.Record(e)
 	}

@@ -30,7 +30,7 @@ func (a *App) Pass(ctx context.Context) Summary {
 	controllers.Wait()
 
 	summary := a.summary(ctx)
-	summary.Automations = a.automationReports()
+	summary.Automations, summary.Artifacts = a.automationReports(), []Artifact{}
 	if a.config.runs(Sources) && sourcesErr == nil {
 		summary.Artifacts = a.artifacts()
 	}
@@ -142,7 +142,7 @@ func (a *App) Choose(ctx context.Context) { a.Engine.Once(ctx, choiceKinds...) }
 func (a *App) Update(ctx context.Context, dir string) Summary {
 	a.Choose(ctx)
 	summary := a.summary(ctx)
-	summary.InPlace = true
+	summary.InPlace, summary.Markers = true, []marker.Outcome{}
 	if block := a.Engine.Block(); block != nil {
 		summary.AddFailure(objects.Origin{}, block.Err(nil))
 		return summary
@@ -160,7 +160,7 @@ func (a *App) Update(ctx context.Context, dir string) Summary {
 			return decider.Decide(ctx, policy, g)
 		},
 	})
-	summary.Markers = result.Outcomes
+	summary.Markers = append(summary.Markers, result.Outcomes...)
 	if a.config.DryRun {
 		summary.Diff = result.Diff()
 	}

@@ -17,15 +17,16 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// Summary is the result of a one-shot command. Its JSON form is the command's.
+// Summary is the result of a one-shot command. Its JSON form is the command's:
+// a list that the command can fill is there even when it is empty.
 type Summary struct {
 	DryRun      bool             `json:"dryRun"`
 	Policies    []PolicyResult   `json:"policies"`
-	Automations []updates.Report `json:"automations,omitempty"`
-	Artifacts   []Artifact       `json:"artifacts,omitempty"`
+	Automations []updates.Report `json:"automations,omitzero"`
+	Artifacts   []Artifact       `json:"artifacts,omitzero"`
 	// InPlace is set for an update in place, and Markers and Diff are its results.
 	InPlace  bool             `json:"-"`
-	Markers  []marker.Outcome `json:"markers,omitempty"`
+	Markers  []marker.Outcome `json:"markers,omitzero"`
 	Diff     string           `json:"diff,omitempty"`
 	Failures []Failure        `json:"failures"`
 }
@@ -125,7 +126,7 @@ func (a *App) summary(ctx context.Context) Summary {
 // automationReports returns each automation's last report. One that ran again
 // after its push found those values current, so they are told as the push left them.
 func (a *App) automationReports() []updates.Report {
-	reports := a.Updates.Reports()
+	reports := append([]updates.Report{}, a.Updates.Reports()...)
 	for _, push := range a.pushes.list() {
 		i := slices.IndexFunc(reports, func(r updates.Report) bool { return r.Automation == push.Automation })
 		if i < 0 || reports[i].Commit != "" {
@@ -143,7 +144,7 @@ func (a *App) automationReports() []updates.Report {
 }
 
 func (a *App) artifacts() []Artifact {
-	var all []Artifact
+	all := []Artifact{}
 	for _, kind := range Sources.Kinds() {
 		for _, entry := range a.Engine.List(kind, "") {
 			if artifact := entry.Object.(sourcev1.Source).GetArtifact(); artifact != nil && status.IsReady(entry.Object) {
