@@ -6,6 +6,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/fluxcd/pkg/sourceignore"
 	"github.com/fluxcd/pkg/sourceignore/gitignore"
@@ -17,6 +18,11 @@ import (
 
 // maxIgnoreFile bounds an ignore file, and all of one tree's .sourceignore files together.
 const maxIgnoreFile = 1 << 20
+
+var (
+	defaultRules = sync.OnceValue(func() []gitignore.Pattern { return sourceignore.DefaultPatterns(nil) })
+	gitRules     = sync.OnceValue(func() []gitignore.Pattern { return sourceignore.VCSPatterns(nil) })
+)
 
 // Ignore drops the paths that Flux leaves out of an artifact. Rules are in
 // gitignore syntax and the last match wins: first the built-in ones, then each
@@ -46,9 +52,9 @@ func (t *Tree) Ignore(rules string) error {
 	}
 	patterns = append(patterns, parseRules([]byte(rules), nil)...)
 	if len(patterns) == 0 {
-		patterns = sourceignore.DefaultPatterns(nil)
+		patterns = defaultRules()
 	}
-	matcher := gitignore.NewMatcher(slices.Concat(sourceignore.VCSPatterns(nil), patterns))
+	matcher := gitignore.NewMatcher(slices.Concat(gitRules(), patterns))
 	maps.DeleteFunc(t.entries, func(name string, e entry) bool {
 		return name != root && matcher.Match(elements(name), e.isDir())
 	})
@@ -57,6 +63,9 @@ func (t *Tree) Ignore(rules string) error {
 
 // parseRules reads rules that apply below dir.
 func parseRules(text []byte, dir []string) []gitignore.Pattern {
+	if len(text) == 0 {
+		return nil
+	}
 	return sourceignore.ReadPatterns(transform.NewReader(bytes.NewReader(text), unicode.BOMOverride(transform.Nop)), dir)
 }
 

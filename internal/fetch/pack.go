@@ -13,7 +13,12 @@ import (
 )
 
 // A compressor holds about a megabyte, far more than most artifacts.
-var compressors = sync.Pool{New: func() any { return gzip.NewWriter(nil) }}
+var compressors = sync.Pool{New: func() any { return &compressor{gzip.NewWriter(nil), bufio.NewWriterSize(nil, 32<<10)} }}
+
+type compressor struct {
+	zip      *gzip.Writer
+	buffered *bufio.Writer
+}
 
 // Pack writes the tree as a gzip-compressed tar archive: in lexical order, with
 // no owners or times, and with modes 0750, 0600 and 0700. Equal trees give equal bytes.
@@ -50,17 +55,18 @@ func (t *Tree) PackLayer() (*Layer, error) {
 }
 
 func compress(w io.Writer, write func(io.Writer) error) error {
-	buffered := bufio.NewWriterSize(w, 32<<10)
-	zw := compressors.Get().(*gzip.Writer)
-	defer compressors.Put(zw)
-	zw.Reset(buffered)
-	if err := write(zw); err != nil {
+	c := compressors.Get().(*compressor)
+	defer compressors.Put(c)
+	defer c.buffered.Reset(nil) // the pool must not keep w alive
+	c.buffered.Reset(w)
+	c.zip.Reset(c.buffered)
+	if err := write(c.zip); err != nil {
 		return err
 	}
-	if err := zw.Close(); err != nil {
+	if err := c.zip.Close(); err != nil {
 		return err
 	}
-	return buffered.Flush()
+	return c.buffered.Flush()
 }
 
 func (t *Tree) writeTar(w io.Writer) error {
