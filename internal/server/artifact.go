@@ -71,7 +71,16 @@ func (s *Server) serveBlob(w http.ResponseWriter, r *http.Request, owner objects
 		s.storeFailed(w, r, err)
 		return
 	}
+	describe(w, b, contentType)
+	if large == nil {
+		serveBytes(w, r, data)
+		return
+	}
+	defer large.Close()
+	http.ServeContent(w, r, "", time.Time{}, large)
+}
 
+func describe(w http.ResponseWriter, b storage.Blob, contentType string) {
 	h := w.Header()
 	h["Content-Type"] = []string{contentType}
 	h["Etag"] = []string{`"` + b.Digest + `"`}
@@ -80,17 +89,16 @@ func (s *Server) serveBlob(w http.ResponseWriter, r *http.Request, owner objects
 	// The bytes and the type come from upstream: no browser may run them.
 	h["X-Content-Type-Options"] = []string{"nosniff"}
 	h["Content-Security-Policy"] = []string{"sandbox"}
-	switch {
-	case large != nil:
-		defer large.Close()
-		http.ServeContent(w, r, "", time.Time{}, large)
-	case r.Header["Range"] != nil || r.Header["If-None-Match"] != nil || r.Header["If-Match"] != nil:
+}
+
+func serveBytes(w http.ResponseWriter, r *http.Request, data []byte) {
+	if r.Header["Range"] != nil || r.Header["If-None-Match"] != nil || r.Header["If-Match"] != nil {
 		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(data))
-	default:
-		// One write, where ServeContent would copy the bytes through a buffer.
-		h["Content-Length"] = []string{strconv.Itoa(len(data))}
-		_, _ = w.Write(data) // only the connection can fail
+		return
 	}
+	// ServeContent would copy the bytes through a buffer.
+	w.Header()["Content-Length"] = []string{strconv.Itoa(len(data))}
+	writeAtOnce(w, r, data)
 }
 
 func (s *Server) reportDamage(owner objects.Key, err error) {

@@ -1,6 +1,7 @@
 package server_test
 
 import (
+	"crypto/rand"
 	"io"
 	"os"
 	"path/filepath"
@@ -36,6 +37,21 @@ func TestArtifactsWithConditionsAndRanges(t *testing.T) {
 		c.want(200, content, path, "Range: bytes=2-4", `If-Range: "other"`)
 		c.want(416, "", path, "Range: bytes=900000-")
 		c.want(405, "", "PUT "+path)
+	}
+}
+
+// The sizes lie around those of net/http's buffers, and share one connection.
+func TestArtifactsOfEverySizeArriveWhole(t *testing.T) {
+	g := newRig(t, t.TempDir())
+	c, web := g.serve(server.Options{}), g.object(objects.HelmChart, "apps", "web")
+	for _, size := range []int{0, 1, 2048, 3700, 4096, 6000, 7900, 8192, 50_000, 128 << 10, 128<<10 + 1} {
+		content := make([]byte, size)
+		_, _ = rand.Read(content) // it never fails
+		path := g.publish(web, catalog.Version{File: "web.tgz", Blob: g.blob(string(content))})
+		c.want(200, "", "HEAD "+path)
+		if got := c.want(200, "", path).body; got != string(content) {
+			t.Errorf("%d bytes arrived as %d others", size, len(got))
+		}
 	}
 }
 

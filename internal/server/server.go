@@ -99,7 +99,7 @@ func Listen(o Options) (*Server, error) {
 		if secure != nil {
 			return tls.NewListener(l, secure)
 		}
-		return l
+		return joiningListener{l.(*net.TCPListener)}
 	}
 	if o.Listen == "" {
 		return nil, errors.New("--listen needs an address, such as 127.0.0.1:9090")
@@ -148,6 +148,7 @@ func (s *Server) Serve(ctx context.Context) error {
 		}
 		server := &http.Server{
 			Handler:           handler,
+			ConnContext:       withConn,
 			ReadHeaderTimeout: 10 * time.Second,
 			ReadTimeout:       readTimeout,
 			IdleTimeout:       2 * time.Minute,
