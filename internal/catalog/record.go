@@ -88,6 +88,9 @@ type Manifest struct {
 	Annotations  map[string]string `json:"annotations,omitempty"`
 	// Blobs are its config and layers.
 	Blobs []storage.Blob `json:"blobs,omitempty"`
+	// Inline holds, by digest, the bytes of those among it and its blobs that the
+	// record keeps itself. They are not in the store.
+	Inline map[string][]byte `json:"inline,omitempty"`
 }
 
 // Current returns the version that the object's status names, or nil.
@@ -187,14 +190,18 @@ func (r *Record) admitted() []*Version {
 	return versions
 }
 
-// Blobs returns every blob that the version names.
+// Blobs returns every blob that the version needs in the store.
 func (v *Version) Blobs() []storage.Blob {
 	blobs := []storage.Blob{v.Blob}
 	if v.Chart != nil {
 		blobs = append(blobs, v.Chart.Archive, v.Chart.Provenance)
 	}
 	for _, m := range v.Manifests {
-		blobs = append(append(blobs, m.Blob), m.Blobs...)
+		for _, b := range append([]storage.Blob{m.Blob}, m.Blobs...) {
+			if m.Inline[b.Digest] == nil {
+				blobs = append(blobs, b)
+			}
+		}
 	}
 	return distinct(blobs)
 }

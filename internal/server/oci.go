@@ -18,6 +18,7 @@ import (
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/policy"
+	"github.com/tagtide/tagtide/storage"
 )
 
 // repository is what one object offers through the OCI pull API.
@@ -122,7 +123,7 @@ func (s *Server) ociManifest(w http.ResponseWriter, r *http.Request, repo reposi
 	reference := r.PathValue("reference")
 	for _, m := range repo.manifests {
 		if m.Digest == reference || slices.Contains(m.Tags, reference) {
-			s.serveBlob(w, r, repo.object, m.Blob, m.MediaType)
+			s.servePart(w, r, repo.object, m, m.Blob, m.MediaType)
 			return ""
 		}
 	}
@@ -133,12 +134,22 @@ func (s *Server) ociBlob(w http.ResponseWriter, r *http.Request, repo repository
 	for _, m := range repo.manifests {
 		for _, b := range m.Blobs {
 			if b.Digest == r.PathValue("reference") {
-				s.serveBlob(w, r, repo.object, b, "application/octet-stream")
+				s.servePart(w, r, repo.object, m, b, "application/octet-stream")
 				return ""
 			}
 		}
 	}
 	return "BLOB_UNKNOWN"
+}
+
+// servePart answers with a manifest or one of its blobs.
+func (s *Server) servePart(w http.ResponseWriter, r *http.Request, owner objects.Key, m catalog.Manifest, b storage.Blob, contentType string) {
+	if data := m.Inline[b.Digest]; data != nil {
+		describe(w, b, contentType)
+		serveBytes(w, r, data)
+	} else {
+		s.serveBlob(w, r, owner, b, contentType)
+	}
 }
 
 func (s *Server) ociTags(w http.ResponseWriter, r *http.Request, repo repository) string {

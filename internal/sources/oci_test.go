@@ -167,6 +167,28 @@ func TestOCIRepositoryLifeCycle(t *testing.T) {
 	}
 }
 
+func TestASmallManifestAndConfigNeedNoBlobs(t *testing.T) {
+	for note, wantBlobs := range map[string]int{"short": 2, strings.Repeat("long", 1000): 3} {
+		r, peer := newRig(t), testpeer.MemoryRegistry(t, nil)
+		options := artifacts.PushOptions{Annotations: map[string]string{"note": note}, Ignore: []string{}}
+		must(artifacts.Push(t.Context(), remoteAt(peer, "shop/config"), "latest", directoryOf(t, map[string]string{"a": "b", "c.png": ""}), options))
+		manifest := must(remoteAt(peer, "shop/config").Manifest(t.Context(), "latest"))
+		r.pass(ociRepository("config", peer, "shop/config", sourcev1.OCIRepositoryRef{}))
+		if blobs := r.blobFiles(); len(blobs) != wantBlobs {
+			t.Errorf("%d blobs are stored, want %d", len(blobs), wantBlobs)
+		}
+
+		r = r.restart()
+		r.pass()
+		for path, want := range map[string]registry.Descriptor{"manifests/": manifest.Descriptor, "blobs/": manifest.Config} {
+			code, body := get(r.server.URL() + "/v2/apps/ocirepository/config/" + path + want.Digest)
+			if registry.Describe("", body).Digest != want.Digest {
+				t.Errorf("GET %s%s: %d %.200s", path, want.Digest, code, body)
+			}
+		}
+	}
+}
+
 func TestDamagedBlobsAreFetchedAgain(t *testing.T) {
 	var upstream faults
 	r, peer := newRig(t), testpeer.MemoryRegistry(t, upstream.wrap)

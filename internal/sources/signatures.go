@@ -100,7 +100,7 @@ func (m *mirror) signature(ctx context.Context, v *version, reference string) er
 	if err != nil {
 		return nil //nolint:nilerr // it is too large to be a signature
 	}
-	copied, err := m.manifests(ctx, inspected.Manifests, tag)
+	copied, err := m.manifests(ctx, inspected.Manifests, tag, 0)
 	if err != nil {
 		return err
 	}
