@@ -196,7 +196,7 @@ func (r *Remote) tokenError(err error, anonymous bool) error {
 		case status == http.StatusNotFound:
 			return r.noRepository()
 		case status == http.StatusUnauthorized || status == http.StatusForbidden:
-			return denied(r.repo.String(), statusText(status), anonymous)
+			return r.denied(statusText(status), anonymous)
 		}
 		problem = "it answers " + statusText(status)
 	}

@@ -55,7 +55,7 @@ func (r *Remote) refusal(resp *http.Response, what string) error {
 		if status == http.StatusForbidden && said.Message != "" { // the clouds name the missing permission
 			answer += fmt.Sprintf(": %.300q", transport.Redact(said.Message))
 		}
-		return denied(r.repo.String(), answer, r.isAnonymous(resp.Request.Context()))
+		return r.denied(answer, r.isAnonymous(resp.Request.Context()))
 	case said.Code == "NAME_UNKNOWN" || status == http.StatusNotFound && what == "",
 		said.Code == "NOT_FOUND" && strings.HasPrefix(said.Message, "repository "): // Harbor has one code for both
 		return r.noRepository()
@@ -80,10 +80,17 @@ func (r *Remote) noRepository() error {
 		WithFix("check the name; some registries also hide a repository from a login that may not read it").Err(nil)
 }
 
-func denied(subject, answer string, anonymous bool) error {
+const inSecret = "in the Secret that secretRef names"
+
+func (r *Remote) denied(answer string, anonymous bool) error {
+	return denied(r.repo.String(), answer, anonymous, inSecret+" or, outside a cluster, with docker login "+r.repo.host)
+}
+
+// denied explains a 401 or 403. how is the way to give a login.
+func denied(subject, answer string, anonymous bool, how string) error {
 	if anonymous {
 		return reason.New(reason.LoginRefused, "%s needs authentication, or does not exist (%s)", subject, answer).
-			WithFix("check the name, or give a login for this host in the Secret that secretRef names").Err(ErrDenied)
+			WithFix("check the name, or give a login for this host %s", how).Err(ErrDenied)
 	}
 	return reason.New(reason.LoginRefused, "authentication failed for %s (%s)", subject, answer).
 		WithFix("check the user name and the password or token, and that they give access to this repository").Err(ErrDenied)

@@ -198,7 +198,7 @@ func (h *HelmRepository) get(ctx context.Context, address *url.URL, header http.
 			return nil, reason.New(reason.LoginRefused, "%s answers %s, and is not on the repository's host", shown, statusText(status)).
 				WithFix("set passCredentials: true if that host may see the login").Err(ErrDenied)
 		}
-		return nil, denied(shown, statusText(status), !hasLogin)
+		return nil, denied(shown, statusText(status), !hasLogin, inSecret)
 	default:
 		return nil, cmp.Or(transport.StatusError(resp), reason.New(reason.InvalidAnswer, "%s answers %s", shown, statusText(status)).Err(nil))
 	}
