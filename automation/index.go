@@ -145,18 +145,6 @@ func (x *indexer) file(blob git.Hash, path string) (*marker.File, error) {
 	return new(f), err
 }
 
-// eachFile calls f for the files that have markers, in Git's order.
-func (d *directory) eachFile(f func(file *marker.File, blob git.Hash) error) (err error) {
-	for i := 0; i < len(d.marked) && err == nil; i++ {
-		if e := &d.marked[i]; e.dir != nil {
-			err = e.dir.eachFile(f)
-		} else {
-			err = f(e.file, e.hash)
-		}
-	}
-	return err
-}
-
 // find returns the entry at a clean path.
 func (d *directory) find(path string) (entry, bool) {
 	if path == "" {

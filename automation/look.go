@@ -2,6 +2,7 @@ package automation
 
 import (
 	"context"
+	"hash/maphash"
 	"slices"
 	"strings"
 
@@ -13,58 +14,83 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// Memo remembers the files that a run left with nothing to change. A run that is
-// given it does not ask about them again while their content is the same, so its
-// cost follows the change. It is never modified, and its zero value is empty.
-type Memo struct {
-	path  string
-	looks []*look // in the order of their paths
-}
-
-// Without returns m less the files that name a policy whose decision may have changed.
-func (m Memo) Without(changed func(kind marker.Kind, namespace, policy string) bool) Memo {
-	m.looks = slices.DeleteFunc(slices.Clone(m.looks), func(l *look) bool {
-		for i := range l.outcomes {
-			if o := &l.outcomes[i]; changed(o.Kind, o.Namespace, o.Policy) {
-				return true
-			}
-		}
-		return false
-	})
-	return m
-}
-
-// look is what becomes of the markers of one file. It is never modified.
-type look struct {
-	path     string
-	blob     git.Hash
-	outcomes []marker.Outcome
-	// settled says that the same decisions on the same blob would change nothing.
-	settled bool
-}
-
 // work is the job's edits on top of one commit.
 type work struct {
 	parent git.Hash
 	// branch holds parent. It is empty for the checkout.
-	branch string
-	// looks covers every file that has markers.
-	looks   []*look
+	branch  string
+	root    *look
 	updated []marker.Outcome
 	edits   []replace.File
 	moves   []move
 }
 
+// look is what becomes of the markers in a file, or below a directory. It is never
+// modified, so the next run's looks share whatever the change did not reach.
+type look struct {
+	name string
+	hash git.Hash
+	// settled says that the same decisions on the same content would change nothing.
+	settled bool
+	// count is the number of outcomes in and below it.
+	count int
+
+	outcomes []marker.Outcome // of a file
+	below    []*look          // of a directory
+	policies *sieve           // of a directory
+}
+
+type policy struct {
+	kind            marker.Kind
+	namespace, name string
+}
+
+func policyOf(o *marker.Outcome) policy { return policy{o.Kind, o.Namespace, o.Policy} }
+
+// sieve is a Bloom filter of policies: two that do not meet have none in common.
+type sieve [64]uint64
+
+var sieveSeed = maphash.MakeSeed()
+
+func (s *sieve) add(p policy) {
+	bit := maphash.Comparable(sieveSeed, p) % uint64(64*len(s))
+	s[bit/64] |= 1 << (bit % 64)
+}
+
+func (s *sieve) meets(other *sieve) bool {
+	for i := range s {
+		if s[i]&other[i] != 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func lookOver(name string, tree git.Hash, below []*look) *look {
+	d := &look{name: name, hash: tree, settled: true, below: below, policies: new(sieve)}
+	for _, l := range below {
+		d.settled, d.count = d.settled && l.settled, d.count+l.count
+		for i := range l.outcomes {
+			d.policies.add(policyOf(&l.outcomes[i]))
+		}
+		if l.policies != nil {
+			for i := range d.policies {
+				d.policies[i] |= l.policies[i]
+			}
+		}
+	}
+	return d
+}
+
 func (w *work) outcomes() []marker.Outcome {
-	count := 0
-	for _, l := range w.looks {
-		count += len(l.outcomes)
+	return w.root.appendOutcomes(make([]marker.Outcome, 0, w.root.count))
+}
+
+func (l *look) appendOutcomes(all []marker.Outcome) []marker.Outcome {
+	for _, child := range l.below {
+		all = child.appendOutcomes(all)
 	}
-	all := make([]marker.Outcome, 0, count)
-	for _, l := range w.looks {
-		all = append(all, l.outcomes...)
-	}
-	return all
+	return append(all, l.outcomes...)
 }
 
 // applied returns w as it looks from a commit that has its edits.
@@ -73,26 +99,32 @@ func (w *work) applied() *work {
 	for _, e := range w.edits {
 		edited[e.Path] = e.New
 	}
-	done := &work{looks: slices.Clone(w.looks)}
-	for at, l := range done.looks {
-		if l.settled || edited[l.path] == nil {
-			continue
-		}
-		l = &look{path: l.path, blob: plumbing.ComputeHash(plumbing.BlobObject, edited[l.path]), outcomes: slices.Clone(l.outcomes), settled: true}
-		for i := range l.outcomes {
-			// A reason may speak of the old value.
-			o := &l.outcomes[i]
-			if l.settled = l.settled && o.Code == ""; o.State == marker.Updated {
-				o.State, o.Old = marker.Current, o.New
-			}
-		}
-		done.looks[at] = l
-	}
-	return done
+	return &work{root: w.root.applied(edited)}
 }
 
-func (r *run) remember(w *work) {
-	r.Memo = Memo{r.path, slices.DeleteFunc(slices.Clone(w.looks), func(l *look) bool { return !l.settled })}
+func (l *look) applied(edited map[string][]byte) *look {
+	switch {
+	case l.settled:
+		return l
+	case l.below != nil:
+		below := make([]*look, len(l.below))
+		for i, child := range l.below {
+			below[i] = child.applied(edited)
+		}
+		return lookOver(l.name, git.Hash{}, below) // with no hash, the next run compares its entries
+	case edited[l.outcomes[0].File] == nil:
+		return l
+	}
+	done := *l
+	done.hash, done.outcomes, done.settled = plumbing.ComputeHash(plumbing.BlobObject, edited[l.outcomes[0].File]), slices.Clone(l.outcomes), true
+	for i := range done.outcomes {
+		// A reason may speak of the old value.
+		o := &done.outcomes[i]
+		if done.settled = done.settled && o.Code == ""; o.State == marker.Updated {
+			o.State, o.Old = marker.Current, o.New
+		}
+	}
+	return &done
 }
 
 // edit applies the job's decisions to a commit of branch, which is empty for the checkout.
@@ -105,55 +137,74 @@ func (r *run) edit(ctx context.Context, commit git.Hash, branch string) (*work, 
 		return nil, reason.New(reason.NoSuchUpdatePath, "update.path %q is not in %s at commit %.7s", r.Path, r.repo, commit).
 			WithFix("give a path from the repository's root that passes through no symbolic link or submodule").Err(nil)
 	}
-	if r.Memo.path != r.path {
-		r.Memo = Memo{}
-	}
 	for {
-		w := &work{parent: commit, branch: branch, looks: make([]*look, 0, len(r.Memo.looks)+1)}
-		if err := r.lookAtAll(ctx, root, w); err != nil {
+		e := &editor{run: r, work: &work{parent: commit, branch: branch}, index: root}
+		for p := range r.stale {
+			e.sieve.add(p)
+		}
+		if e.root, err = e.directory(ctx, "", root, r.known); err != nil {
 			return nil, err
 		}
-		// A policy that moves in one file must move in all, whatever the memo says of it.
-		type policy struct {
-			kind            marker.Kind
-			namespace, name string
+		// A policy that moves in one file must move in all, whatever is remembered of it.
+		before := len(r.stale)
+		for i := range e.updated {
+			r.stale[policyOf(&e.updated[i])] = true
 		}
-		moving, remembered := map[policy]bool{}, len(r.Memo.looks)
-		for _, m := range w.moves {
-			moving[policy{m.Kind, m.Namespace, m.Policy}] = true
-		}
-		r.Memo = r.Memo.Without(func(kind marker.Kind, namespace, name string) bool { return moving[policy{kind, namespace, name}] })
-		if len(r.Memo.looks) == remembered {
-			r.remember(w)
-			return w, nil
+		if r.known == nil || len(r.stale) == before {
+			r.known = e.root
+			return e.work, nil
 		}
 	}
 }
 
-// lookAtAll fills w, from the memo where it can.
-func (r *run) lookAtAll(ctx context.Context, root *directory, w *work) error {
-	outside := marker.Decision{State: marker.Dead, Reason: reason.New(reason.OutsideUpdatePath, "the file is outside update.path %q", r.Path).
-		WithFix("widen update.path or move the file")}
-	read := func(path string) ([]byte, error) { return root.read(r.repo, path) }
-	known := r.Memo.looks
-	return root.eachFile(func(f *marker.File, blob git.Hash) error {
-		// Git's order of trees is that of the whole paths.
-		for len(known) > 0 && known[0].path < f.Path {
-			known = known[1:]
+// editor fills one work. It passes over what is known, settled and names no stale policy.
+type editor struct {
+	*work
+	run   *run
+	index *directory
+	sieve sieve // of the run's stale policies
+}
+
+func (e *editor) directory(ctx context.Context, name string, d *directory, known *look) (_ *look, err error) {
+	if known == nil {
+		known = &look{}
+	}
+	if known.settled && known.hash == d.hash && !known.policies.meets(&e.sieve) {
+		return known, nil
+	}
+	byName := make(map[string]*look, len(known.below))
+	for _, l := range known.below {
+		byName[l.name] = l
+	}
+	below := make([]*look, len(d.marked))
+	for i, entry := range d.marked {
+		switch l := byName[entry.name]; {
+		case entry.dir != nil:
+			below[i], err = e.directory(ctx, entry.name, entry.dir, l)
+		case l != nil && l.settled && l.hash == entry.hash && !slices.ContainsFunc(l.outcomes, e.isStale):
+			below[i] = l
+		default:
+			below[i], err = e.file(ctx, entry)
 		}
-		if len(known) > 0 && known[0].blob == blob && known[0].path == f.Path {
-			w.looks, known = append(w.looks, known[0]), known[1:]
-			return nil
+		if err != nil {
+			return nil, err
 		}
-		decide := func(g marker.Group) marker.Decision { return r.Decide(ctx, f.Path, g) }
-		if rest, ok := strings.CutPrefix(f.Path, r.path); r.path != "" && (!ok || rest != "" && rest[0] != '/') {
-			decide = func(marker.Group) marker.Decision { return outside }
-		}
-		c, err := editFile(f, decide, read)
-		// A lock file can be mended while its chart stays the same.
-		settled := len(c.edits) == 0 && !slices.ContainsFunc(c.outcomes, func(o marker.Outcome) bool { return o.Code == reason.ChartLockStale })
-		w.looks = append(w.looks, &look{f.Path, blob, c.outcomes, settled})
-		w.updated, w.edits, w.moves = append(w.updated, updatedIn(c.outcomes)...), append(w.edits, c.edits...), append(w.moves, c.moves...)
-		return err
-	})
+	}
+	return lookOver(name, d.hash, below), nil
+}
+
+func (e *editor) isStale(o marker.Outcome) bool { return e.run.stale[policyOf(&o)] }
+
+func (e *editor) file(ctx context.Context, entry entry) (*look, error) {
+	r, f := e.run, entry.file
+	decide := func(g marker.Group) marker.Decision { return r.Decide(ctx, f.Path, g) }
+	if rest, ok := strings.CutPrefix(f.Path, r.path); r.path != "" && (!ok || rest != "" && rest[0] != '/') {
+		why := reason.New(reason.OutsideUpdatePath, "the file is outside update.path %q", r.Path).WithFix("widen update.path or move the file")
+		decide = func(marker.Group) marker.Decision { return marker.Decision{State: marker.Dead, Reason: why} }
+	}
+	c, err := editFile(f, decide, func(path string) ([]byte, error) { return e.index.read(r.repo, path) })
+	e.updated, e.edits, e.moves = append(e.updated, updatedIn(c.outcomes)...), append(e.edits, c.edits...), append(e.moves, c.moves...)
+	// A lock file can be mended while its chart stays the same.
+	settled := len(c.edits) == 0 && !slices.ContainsFunc(c.outcomes, func(o marker.Outcome) bool { return o.Code == reason.ChartLockStale })
+	return &look{name: entry.name, hash: entry.hash, settled: settled, count: len(c.outcomes), outcomes: c.outcomes}, err
 }

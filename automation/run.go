@@ -30,6 +30,10 @@ type run struct {
 	repo    *git.Repo
 	state   *branchState
 
+	// known holds the latest looks, and stale the policies for which they may not hold.
+	known *look
+	stale map[policy]bool
+
 	result Result
 	// reported is the work that result speaks of.
 	reported *work
@@ -49,6 +53,7 @@ func (u *Updater) Run(ctx context.Context, job Job) (Result, error) {
 		return Result{}, err
 	}
 	r := &run{Job: job, settings: s, updater: u, result: Result{Branch: s.branch}, tried: map[string]*work{}}
+	r.known, r.stale = job.Memo.open(s.path)
 	err = u.use(ctx, r, func() error {
 		if err := r.commit(ctx); err != nil || r.DryRun {
 			return err
@@ -56,7 +61,7 @@ func (u *Updater) Run(ctx context.Context, job Job) (Result, error) {
 		return r.pushRefspec(ctx)
 	})
 	if r.reported != nil {
-		r.result.Outcomes, r.result.Memo = r.reported.outcomes(), r.Memo
+		r.result.Outcomes, r.result.Memo = r.reported.outcomes(), Memo{path: s.path, root: r.known}
 	}
 	return r.result, err
 }
@@ -148,7 +153,7 @@ func (r *run) push(ctx context.Context, w *work, u git.Update, record func(git.H
 	}
 	if !r.Rebuild {
 		// The next run starts from this commit. What is not read now, it reads itself.
-		r.remember(w.applied())
+		r.known = w.applied().root
 		_, _ = r.index(ctx, draft.Hash, w.branch)
 	}
 	return draft.Hash, nil
@@ -209,11 +214,8 @@ func checkRace(lost, w *work) error {
 	}
 	type site struct{ file, setter, value string }
 	seen, marked := map[site]bool{}, map[site]bool{}
-	for _, l := range lost.looks {
-		if !edited[l.path] {
-			continue
-		}
-		for _, o := range l.outcomes {
+	for _, o := range lost.outcomes() {
+		if edited[o.File] {
 			seen[site{o.File, o.Setter, o.Old}], marked[site{file: o.File, setter: o.Setter}] = true, true
 		}
 	}

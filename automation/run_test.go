@@ -132,13 +132,12 @@ func TestChartLockFollows(t *testing.T) {
 
 func TestMemo(t *testing.T) {
 	f := newFixture(t)
-	// A tree sorts a folder as if its name ended in a slash.
 	f.commit("main", map[string]string{"apps-old/db.yaml": manifest("db", "1.0.0"), "apps.yaml": manifest("db", "1.0.0")})
 	memo := f.idle().Memo
 	run := func(changed, wantAsked string, pairs ...string) (automation.Result, error) {
 		t.Helper()
 		job, asked := f.job, map[string]bool{}
-		job.Memo = memo.Without(func(_ marker.Kind, _, policy string) bool { return policy == changed })
+		job.Memo = memo.Without(marker.Image, "apps", changed)
 		job.Decide = func(ctx context.Context, file string, g marker.Group) marker.Decision {
 			asked[file] = true
 			return choose(pairs...)(ctx, file, g)
@@ -413,8 +412,8 @@ func TestTrafficOfABump(t *testing.T) {
 	}
 }
 
-// BenchmarkBump reports the time of a bump, and the part of it that is not
-// spent in the server. Two files in five have a marker.
+// BenchmarkBump reports the time of a bump, the part of it that is not spent in
+// the server, and the part that comes before the commit. Two files in five have a marker.
 func BenchmarkBump(b *testing.B) {
 	for _, size := range []int{200, 5000, 50000} {
 		b.Run(fmt.Sprint(size, " files"), func(b *testing.B) {
@@ -426,7 +425,8 @@ func BenchmarkBump(b *testing.B) {
 				next.ServeHTTP(w, r)
 				served.Add(int64(time.Since(start)))
 			})
-			bumps := 0
+			bumps, decided := 0, time.Time{}
+			f.job.BeforePush = func(context.Context, automation.Result) error { decided = time.Now(); return nil }
 			f.job.Decide = func(_ context.Context, _ string, g marker.Group) marker.Decision {
 				if g.Policy == "app0" {
 					g.Current.Tag = fmt.Sprint("1.0.", bumps)
@@ -437,19 +437,22 @@ func BenchmarkBump(b *testing.B) {
 				b.Run(name, func(b *testing.B) {
 					_, before := f.server.Traffic()
 					served.Store(0)
+					var deciding time.Duration
 					b.ReportAllocs()
 					for b.Loop() {
 						bumps++
-						job := f.job
+						job, start := f.job, time.Now()
 						if job.Memo = (automation.Memo{}); name == "memo" {
-							job.Memo = f.job.Memo.Without(func(_ marker.Kind, _, policy string) bool { return policy == "app0" })
+							job.Memo = f.job.Memo.Without(marker.Image, "apps", "app0")
 						}
 						r, err := f.updater.Run(b.Context(), job)
 						if f.job.Memo = r.Memo; r.Commit == "" {
 							b.Fatalf("nothing was pushed: %v", err)
 						}
+						deciding += decided.Sub(start)
 					}
 					_, after := f.server.Traffic()
+					b.ReportMetric(float64(deciding)/float64(b.N), "decide-ns/op")
 					b.ReportMetric(float64(after-before)/float64(b.N), "wire-B/op")
 					b.ReportMetric(float64(int64(b.Elapsed())-served.Load())/float64(b.N), "own-ns/op")
 				})

@@ -131,7 +131,7 @@ func TestHTTPLogins(t *testing.T) {
 		write(t, filepath.Join(home, "askpass"), "#!/bin/sh\ntouch "+home+"/prompted\n")
 		t.Setenv("GIT_ASKPASS", filepath.Join(home, "askpass"))
 		remote := gitremote.Remote{URL: repo.URL, HostLogins: true}
-		wantReason(t, failure(t, remote), reason.GitLoginRefused, "needs a login")
+		wantReason(t, failure(t, remote), reason.GitLoginRefused, "needs a login", "credential helper")
 		if _, err := os.Stat(filepath.Join(home, "prompted")); err == nil {
 			t.Error("git prompted")
 		}

@@ -153,6 +153,9 @@ func (s *httpStream) accept(resp *http.Response, kind string) error {
 	case code == http.StatusUnauthorized && resp.Request.URL.Host != r.url.Host:
 		return reason.New(reason.GitLoginRefused, "%s redirects to %s, which wants a login", r, resp.Request.URL.Host).
 			WithFix("logins are not passed to another host: use the new URL").Err(nil)
+	case code == http.StatusUnauthorized && s.link.secret() == "" && r.remote.HostLogins:
+		return reason.New(reason.GitLoginRefused, "%s needs a login (%s)", r, answer).
+			WithFix("store one in a Git credential helper, or name a Secret with username and password in secretRef").Err(nil)
 	case code == http.StatusUnauthorized && s.link.secret() == "":
 		return reason.New(reason.GitLoginRefused, "%s needs a login (%s)", r, answer).
 			WithFix("name a Secret with username and password in secretRef").Err(nil)

@@ -28,11 +28,13 @@ func (c *Controller) recall(run *engine.Run, interval time.Duration) memory {
 	if run.Cause&^engine.Urgent != engine.Dependency || time.Since(last.since) >= interval {
 		return memory{since: time.Now(), unsure: map[objects.Key]bool{}}
 	}
-	changed := run.Changed()
-	return memory{since: last.since, unsure: map[objects.Key]bool{}, memo: last.memo.Without(func(kind marker.Kind, namespace, name string) bool {
-		policy := PolicyOf(kind, namespace, name)
-		return changed[policy] || last.unsure[policy]
-	})}
+	for _, policies := range []map[objects.Key]bool{run.Changed(), last.unsure} {
+		for key := range policies {
+			last.memo = last.memo.Without(marker.Kind(key.Kind), key.Namespace, key.Name)
+		}
+	}
+	last.unsure = map[objects.Key]bool{}
+	return last
 }
 
 func (c *Controller) retain(key objects.Key, m memory) {
