@@ -73,7 +73,7 @@ func (c *Controller) reconcile(ctx context.Context, run *engine.Run) (engine.Res
 		return engine.Result{}, err
 	}
 	// A webhook's bump does not wait for other policies: one with no choice yet holds its markers.
-	if hurry := run.Cause&engine.Urgent != 0 && run.Cause&engine.Start == 0; !hurry && !run.AwaitFor(startPatience, scope.policies...) {
+	if hurry := run.Cause&engine.Urgent != 0 && run.Cause&engine.Start == 0; !hurry && !run.AwaitFor(startPatience, scope.policies()...) {
 		return engine.Result{}, engine.ErrWaiting
 	}
 	if block := run.Block(); block != nil {
@@ -306,11 +306,11 @@ func (p *pass) conclude(job automation.Job, result automation.Result, pullReques
 }
 
 func (p *pass) observed() autov1.ObservedPolicies {
-	observed := make(autov1.ObservedPolicies, len(p.scope.policies))
-	for _, key := range p.scope.policies {
-		entry, _ := p.run.Peek().Get(key)
-		if policy, ok := entry.Object.(*imagev1.ImagePolicy); ok && key.Namespace == p.run.Key.Namespace && policy.Status.LatestRef != nil {
-			observed[key.Name] = autov1.ImageRef(*policy.Status.LatestRef)
+	entries := p.run.Peek().List(objects.ImagePolicy, p.run.Key.Namespace)
+	observed := make(autov1.ObservedPolicies, len(entries))
+	for _, entry := range entries {
+		if policy := entry.Object.(*imagev1.ImagePolicy); policy.Status.LatestRef != nil && p.scope.selects(policy) {
+			observed[policy.Name] = autov1.ImageRef(*policy.Status.LatestRef)
 		}
 	}
 	return observed

@@ -16,11 +16,15 @@ import (
 
 var policyKinds = []objects.Kind{objects.ImagePolicy, objects.ChartPolicy}
 
-// A scope is the policies that one run of an automation selects.
+// A scope is the policies that one run of an automation selects. It lists them
+// only when asked to, since a webhook's bump has no need of that before its push.
 type scope struct {
 	route
-	// policies is sorted.
-	policies []objects.Key
+	view engine.View
+	// namespace is empty for all.
+	namespace string
+	// answers keeps a policy that is relabelled during the run from being half written.
+	answers map[objects.Key]bool
 }
 
 func (c *Controller) scopeOf(run *engine.Run, a *autov1.ImageUpdateAutomation) (scope, error) {
@@ -28,23 +32,33 @@ func (c *Controller) scopeOf(run *engine.Run, a *autov1.ImageUpdateAutomation) (
 	if err != nil {
 		return scope{}, status.Stall(autov1.InvalidPolicySelectorReason, err)
 	}
-	s, namespace := scope{route: r}, a.Namespace
-	if r.crossNamespace {
-		namespace = ""
+	s := scope{route: r, view: run.Peek(), answers: map[objects.Key]bool{}}
+	if !r.crossNamespace {
+		s.namespace = a.Namespace
 	}
-	for _, kind := range []objects.Kind{objects.ChartPolicy, objects.ImagePolicy} {
-		for _, entry := range run.List(kind, namespace) {
-			if r.selects(entry.Object) {
-				s.policies = append(s.policies, entry.Key)
-			}
-		}
+	for _, kind := range policyKinds {
+		run.Follow(kind, s.namespace)
 	}
 	return s, nil
 }
 
 func (s scope) has(policy objects.Key) bool {
-	_, ok := slices.BinarySearchFunc(s.policies, policy, objects.Key.Compare)
-	return ok
+	if _, known := s.answers[policy]; !known {
+		entry, ok := s.view.Get(policy)
+		s.answers[policy] = ok && s.selects(entry.Object)
+	}
+	return s.answers[policy]
+}
+
+func (s scope) policies() (keys []objects.Key) {
+	for _, kind := range policyKinds {
+		for _, entry := range s.view.List(kind, s.namespace) {
+			if s.selects(entry.Object) {
+				keys = append(keys, entry.Key)
+			}
+		}
+	}
+	return keys
 }
 
 // notMine leaves a group to [Controller.outcomes], which finds out whose it is.
