@@ -16,6 +16,7 @@ import (
 
 	"github.com/tagtide/tagtide/internal/app"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/internal/status"
 )
 
@@ -149,12 +150,7 @@ func (s *story) refuseUnsigned(ctx context.Context) error {
 }
 
 func (s *story) followCommits(ctx context.Context) error {
-	for shown := s.result.Commit; ; {
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-time.After(250 * time.Millisecond):
-		}
+	for shown := s.result.Commit; sleep.For(ctx, 250*time.Millisecond); {
 		// An interrupt reaches git too, and leaves no answer.
 		if head := s.peers.git.Head("main"); head != shown && head != "" {
 			if _, err := s.showCommit(head); err != nil && ctx.Err() == nil {
@@ -163,6 +159,7 @@ func (s *story) followCommits(ctx context.Context) error {
 			shown = head
 		}
 	}
+	return nil
 }
 
 func (s *story) showCommit(commit string) (diff string, err error) {

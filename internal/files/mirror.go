@@ -7,6 +7,7 @@ import (
 
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/sleep"
 )
 
 const (
@@ -20,12 +21,7 @@ const (
 func (d *Door) Mirror(ctx context.Context) {
 	var shown *Set
 	seen := map[objects.Key]string{}
-	for pause := time.Duration(0); d.records != nil; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(pause):
-		}
+	for pause := time.Duration(0); d.records != nil && sleep.For(ctx, pause); {
 		// An edited object has been handed on without its status.
 		began, set := time.Now(), d.Set()
 		if set != shown {
