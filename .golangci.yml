@@ -40,6 +40,8 @@ linters:
             - "**/storage/**"
             - "**/artifacts/**"
             - "**/automation/**"
+            - "**/internal/fetch/**"
+            - "**/internal/chartlock/**"
             - "**/internal/git/**"
             - "**/internal/transport/**"
             - "**/reason/**"

@@ -17,6 +17,8 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
+
+	"github.com/tagtide/tagtide/internal/sleep"
 )
 
 // bucket keeps a store on S3, with a cache of blobs on a local disk.
@@ -99,18 +101,9 @@ func (s *bucket) upload(ctx context.Context, name string, content io.ReaderAt, s
 		if answer, _ := errors.AsType[minio.ErrorResponse](err); answer.StatusCode != http.StatusTooManyRequests || try == tries {
 			return info.ETag, err
 		}
-		if err := pause(ctx, time.Second); err != nil {
+		if err := sleep.Err(ctx, time.Second); err != nil {
 			return "", err
 		}
-	}
-}
-
-func pause(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
 }
 

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/tagtide/tagtide/internal/sleep"
 )
 
 const (
@@ -135,7 +137,7 @@ func (s *bucket) await(ctx context.Context, ours claim, waiting func(string)) (*
 		} else {
 			waiting(theirs.Holder)
 		}
-		if err := pause(ctx, s.leaseDuration/looks); err != nil {
+		if err := sleep.Err(ctx, s.leaseDuration/looks); err != nil {
 			return nil, err
 		}
 	}
@@ -146,7 +148,7 @@ func (s *bucket) take(ctx context.Context, ours claim, version string, server co
 	version, err := s.writeClaim(ctx, ours, version)
 	if err == nil && !server.honoured {
 		// Of two processes that write at the same moment, only the later stays.
-		if err = pause(ctx, s.leaseDuration/looks); err == nil {
+		if err = sleep.Err(ctx, s.leaseDuration/looks); err == nil {
 			err = s.isAt(ctx, leaseName, version)
 		}
 	}
@@ -193,7 +195,7 @@ func (h *holding) valid() bool { return time.Now().Before(*h.until.Load()) }
 
 // renew returns when ctx ends or the lease is lost.
 func (h *holding) renew(ctx context.Context) {
-	for pause(ctx, h.claim.Duration/5) == nil {
+	for sleep.For(ctx, h.claim.Duration/5) {
 		began := time.Now()
 		attempt, cancel := context.WithDeadline(ctx, *h.until.Load())
 		err := h.write(attempt)

@@ -16,6 +16,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/internal/transport"
 )
 
@@ -68,10 +69,7 @@ func (e *endpoint) deliver(ctx, open context.Context, event fluxEvent) error {
 	for _, p := range e.service.posts(e, event) {
 		again, err := e.attempt(ctx, p)
 		for i := 0; again && i < len(retryWaits); i++ {
-			select {
-			case <-open.Done():
-			case <-time.After(retryWaits[i]):
-			}
+			sleep.For(open, retryWaits[i])
 			again, err = e.attempt(ctx, p)
 			again = again && open.Err() == nil
 		}

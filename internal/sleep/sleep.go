@@ -14,3 +14,9 @@ func For(ctx context.Context, d time.Duration) bool {
 	}
 	return ctx.Err() == nil
 }
+
+// Err is like For, but returns why ctx has ended, if it has.
+func Err(ctx context.Context, d time.Duration) error {
+	For(ctx, d)
+	return context.Cause(ctx)
+}

@@ -8,10 +8,10 @@ import (
 	"maps"
 	"slices"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -33,7 +33,7 @@ func (k *Keeper) flush(ctx context.Context, busy func() bool) error {
 	var first error
 	for keys := range slices.Chunk(queued, batch) {
 		if keys[0] != queued[0] && busy() {
-			pause(ctx, settle)
+			sleep.For(ctx, settle)
 		}
 		first = cmp.Or(first, k.writeBatch(ctx, keys, &failures))
 		if failures.Load() >= maxFailures || ctx.Err() != nil {
@@ -67,15 +67,6 @@ func (k *Keeper) writeBatch(ctx context.Context, keys []storage.Key, failures *a
 	return group.Wait()
 }
 
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
-
 func (k *Keeper) writeBehind(ctx context.Context) {
 	failing := false
 	for {
@@ -87,7 +78,7 @@ func (k *Keeper) writeBehind(ctx context.Context) {
 			case <-ctx.Done():
 			}
 		}
-		if !pause(ctx, wait) {
+		if !sleep.For(ctx, wait) {
 			return
 		}
 		k.mu.Lock()

@@ -7,6 +7,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/tagtide/tagtide/internal/sleep"
 )
 
 const (
@@ -52,7 +54,7 @@ func (h *host) enter(ctx context.Context) error {
 		}
 		if err == nil {
 			resume := stopClocks(ctx)
-			err = sleep(ctx, pause)
+			err = sleep.Err(ctx, pause)
 			resume()
 		}
 		if err != nil {
@@ -194,13 +196,4 @@ func (h *host) hasHung() bool {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return !h.silentSince.IsZero() && time.Since(h.silentSince) >= h.opts.Patience
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
 }

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/tagtide/tagtide/internal/sleep"
 )
 
 // retryWaits separate the attempts at a request that met a failure. One that is
@@ -51,7 +53,7 @@ func (t *roundTripper) RoundTrip(req *http.Request) (*http.Response, error) {
 		if resp != nil {
 			Discard(resp)
 		}
-		if sleep(req.Context(), wait) != nil {
+		if !sleep.For(req.Context(), wait) {
 			if resp != nil {
 				return nil, StatusError(resp)
 			}

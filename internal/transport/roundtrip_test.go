@@ -17,6 +17,7 @@ import (
 	"testing/synctest"
 	"time"
 
+	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -45,7 +46,7 @@ func reply(status int, retryAfter string) (*http.Response, error) {
 
 // hang answers nothing until the request's deadline, or the transport's.
 func hang(req *http.Request, patience time.Duration) (*http.Response, error) {
-	if err := sleep(req.Context(), patience); err != nil {
+	if err := sleep.Err(req.Context(), patience); err != nil {
 		return nil, err
 	}
 	return nil, context.DeadlineExceeded
@@ -202,7 +203,7 @@ func TestQueue(t *testing.T) {
 		rt, _ := script(Options{PerHost: 1, Observe: func(e Exchange) { longestWait = max(longestWait, e.Queued) }},
 			func(_ int, req *http.Request) (*http.Response, error) {
 				order = append(order, req.URL.Path)
-				if err := sleep(req.Context(), 2*time.Second); err != nil {
+				if err := sleep.Err(req.Context(), 2*time.Second); err != nil {
 					return nil, err
 				}
 				return reply(200, "")
@@ -364,7 +365,7 @@ func TestASwallowedReadIsSentAgain(t *testing.T) {
 					if time.Since(start) < tc.outage {
 						return hang(req, time.Minute)
 					}
-					if err := sleep(req.Context(), tc.delay); err != nil {
+					if err := sleep.Err(req.Context(), tc.delay); err != nil {
 						return nil, err
 					}
 					if n == 1 {
