@@ -93,13 +93,13 @@ func TestKeyless(t *testing.T) {
 		}
 	}
 
-	t.Run("a log entry that makes cosign panic", func(t *testing.T) {
+	t.Run("a log entry whose body is not a string", func(t *testing.T) {
 		i := newImage(t, reg)
 		ours.signLegacy(i, ci, logged)
 		layer := i.legacyLayers()[0]
 		layer.Annotations["dev.sigstore.cosign/bundle"] = `{"Payload": {"body": 1}}`
 		i.PutLegacy(layer)
-		refused(t, reason.SignatureInvalid)(i.verify(ours.verifier(logged, identity)))
+		refused(t, reason.SignatureUntrusted)(i.verify(ours.verifier(logged, identity)))
 	})
 	t.Run("a subject that holds a line break", func(t *testing.T) {
 		i := newImage(t, reg)

@@ -156,8 +156,8 @@ func (s *search) manifest(ctx context.Context, at Signature) {
 	}
 }
 
-// check survives the libraries' panics: cosign's has one for a log entry whose
-// body is not a string, which anyone who can push could use to stop the process.
+// check takes a library's panic for a malformed signature. Anyone who can push
+// chooses the bytes that the libraries read, and must not be able to stop the process.
 func (s *search) check(ctx context.Context, sig candidate) (_ Evidence, err error) {
 	defer func() {
 		if r := recover(); r != nil {

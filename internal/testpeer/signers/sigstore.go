@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	cosignbundle "github.com/sigstore/cosign/v2/pkg/cosign/bundle"
+	cosignbundle "github.com/sigstore/cosign/v3/pkg/cosign/bundle"
 	protobundle "github.com/sigstore/protobuf-specs/gen/pb-go/bundle/v1"
 	protocommon "github.com/sigstore/protobuf-specs/gen/pb-go/common/v1"
 	protodsse "github.com/sigstore/protobuf-specs/gen/pb-go/dsse"
