@@ -45,7 +45,7 @@ type proxy struct {
 	// writes gets a value, if someone waits for one, as a write goes to the peer.
 	writes chan<- struct{}
 	peer   http.Handler
-	// keepAlive(false) closes the idle connections, and each later one after its request.
+	// keepAlive(false) closes each connection after its request.
 	keepAlive func(bool)
 
 	mu       sync.Mutex
@@ -103,6 +103,15 @@ func (p *proxy) idleConnections() int {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return len(p.idle)
+}
+
+// closeIdle also closes those that have yet to carry a request, which the server would keep.
+func (p *proxy) closeIdle() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for conn := range p.idle {
+		conn.Close()
+	}
 }
 
 func (p *proxy) setFaults(on bool) {

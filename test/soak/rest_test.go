@@ -47,6 +47,7 @@ func (f footprint) within(base footprint) bool {
 func (r *run) rest(limit time.Duration, done func(footprint) bool) footprint {
 	for _, p := range r.allProxies() {
 		p.keepAlive(false)
+		p.closeIdle()
 		defer p.keepAlive(true)
 	}
 	least := r.footprint()
