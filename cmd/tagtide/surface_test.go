@@ -113,6 +113,9 @@ func textOf(node ast.Node) string {
 	return "*"
 }
 
+// compilersName is what the compiler calls the results of a function that ranges over a function.
+var compilersName = regexp.MustCompile(`#rv\d+ `)
+
 // exports lists the symbols of every package that another program is meant to import.
 func exports(t *testing.T) (lines []string) {
 	list := func(args ...string) []string {
@@ -132,7 +135,7 @@ func exports(t *testing.T) (lines []string) {
 				continue
 			}
 			for _, line := range declarations(pkg.Scope().Lookup(name)) {
-				lines = append(lines, "go "+strings.TrimPrefix(public[i], module)+" "+line)
+				lines = append(lines, "go "+strings.TrimPrefix(public[i], module)+" "+compilersName.ReplaceAllString(line, ""))
 			}
 		}
 	}
