@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -61,10 +60,10 @@ func (r *Remote) eachPage(resp *http.Response, what string, limit int64, read fu
 		}
 		switch code := resp.StatusCode; {
 		case !linked && (code == http.StatusBadRequest || code == http.StatusMethodNotAllowed):
-			transport.Discard(resp) // ECR takes only a token of its own for "last"
+			resp.Body.Close() // ECR takes only a token of its own for "last"
 			return nil
 		case code == http.StatusNotFound:
-			transport.Discard(resp)
+			resp.Body.Close()
 			return bad("is cut short: a later page is missing")
 		case code != http.StatusOK:
 			return r.refusal(resp, "")

@@ -167,3 +167,13 @@ func TestLimitOnMarkedFiles(t *testing.T) {
 	}
 	wantReport(cappedUser(t).Expect(t, 0, "update", "-f", door.Dir, harness.WriteFiles(t, t.TempDir(), files)))
 }
+
+func TestLimitOnAForgesAnswer(t *testing.T) {
+	tryLimits(t, []limit{{name: "pull requests", want: "128 MiB", flags: []string{"--controllers", "images"}, objects: func(s site) string {
+		s.Handle("/", endless("[", always(" ")))
+		repo := testpeer.StartGitHTTP(s.t, localgit.Options{}).Repo(s.t, "team/fleet")
+		repo.Commit(s.t, "main", "Start", map[string]string{"README": ""})
+		return strings.Replace(harness.Automation("fleet", repo.URL, ""), "git: {", "git: {push: {branch: bumps}, ", 1) + harness.Secret("forge", "token", "x") +
+			harness.Object(objects.PullRequestTemplate, "fleet", "automationRef: {name: fleet}, provider: gitea, address: %q, secretRef: {name: forge}", s.url)
+	}}})
+}

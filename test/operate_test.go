@@ -132,7 +132,9 @@ func TestGetAndReconcile(t *testing.T) {
 	harness.Contains(t, as("admin", 0, "reconcile imagerepository web -n apps").Stdout, "2 tags")
 	as("admin", 0, "reconcile imagepolicy apps/web")
 	harness.Contains(t, as("admin", 1, "reconcile imagerepository apps/absent").Stdout, "False")
-	harness.Contains(t, as("admin", 2, "reconcile imagerepository web").Stderr, "no ImageRepository default/web")
+	harness.Contains(t, as("admin", 0, "reconcile imagerepository web").Stdout, "apps/web")
+	harness.Contains(t, as("admin", 2, "reconcile imagerepository nothing").Stderr, "has no imagerepository nothing")
+	harness.Contains(t, as("admin", 2, "reconcile imagerepository default/web").Stderr, "no ImageRepository default/web")
 
 	harness.Contains(t, as("reader", 0, "get imagepolicies apps/web").Stdout,
 		"KIND         NAME      AT     READY  MESSAGE\nImagePolicy  apps/web  1.1.0  True   ")

@@ -61,6 +61,7 @@ func (a *App) leadCluster(ctx context.Context) {
 		})
 	}
 	jobs.Wait()
+	a.handOver(ctx)
 }
 
 func (a *App) leadSources(ctx context.Context) {

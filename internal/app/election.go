@@ -11,8 +11,12 @@ import (
 	"github.com/tagtide/tagtide/storage"
 )
 
-// leaseRetry is the pause after the store could not be asked for its lease.
-const leaseRetry = 2 * time.Second
+const (
+	// leaseRetry is the pause after the store could not be asked for its lease.
+	leaseRetry = 2 * time.Second
+	// handOverLimit is how long a leader that stops keeps its lease to write its records.
+	handOverLimit = 3 * time.Second
+)
 
 // electByStore elects by the store's lease. Sources run only while it is held.
 // Bumps need no store, so they run unless another process is known to hold it.
@@ -50,7 +54,12 @@ func (a *App) electByStore(ctx context.Context) error {
 		images.start(ctx)
 		if err == nil {
 			warned = false
-			err = holding(ctx, lease, a.leadStore)
+			err = holding(ctx, lease, func(held context.Context) {
+				if a.leadStore(held); ctx.Err() != nil {
+					images.stop()
+					a.handOver(ctx)
+				}
+			})
 		}
 		if err != nil && ctx.Err() == nil && !warned {
 			warned = true
@@ -69,6 +78,14 @@ func (a *App) leadStore(ctx context.Context) {
 		work.Go(func() { a.lead(ctx, Sources.Kinds()) })
 	}
 	work.Wait()
+}
+
+// handOver writes the queued records, which the next leader reads only once.
+// Those that fail are tried again, and reported, when the app closes.
+func (a *App) handOver(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), handOverLimit)
+	defer cancel()
+	_ = a.keeper.Flush(ctx)
 }
 
 // guard turns webhooks away from a follower, which cannot pass them on, so that

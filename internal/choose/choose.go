@@ -7,6 +7,7 @@ package choose
 import (
 	"context"
 	"fmt"
+	"iter"
 	"strings"
 	"time"
 
@@ -101,6 +102,8 @@ type Standing struct {
 	Warnings []reason.Reason    `json:"warnings,omitempty"`
 	// Next is when choosing again may give another answer, with no new scan.
 	Next time.Time `json:"-"`
+	// Ranked is the top of the ranking, as far as the gates have gone down it.
+	Ranked []string `json:"-"`
 }
 
 // Trailers returns the choice's evidence, and the best tag held back, as lines
@@ -144,6 +147,8 @@ type Request struct {
 	Name   string
 	Policy *policy.Policy
 	Tags   []string
+	// Ranked is [Standing.Ranked] of a choice from the same policy and tags, or nil.
+	Ranked []string
 	Gates  []Gate
 	Source Source
 	// Login identifies the credentials of Source. No verdict outlives them.
@@ -162,7 +167,7 @@ type Request struct {
 // it learns, even if it fails. An error means that nothing may move; the standing
 // then still says what is known. Tags that are only too young are no error.
 func Choose(ctx context.Context, req Request, memory *Memory) (Standing, error) {
-	ranking, err := req.Policy.Rank(req.Tags)
+	ranking, err := req.ranking()
 	if err != nil {
 		return Standing{}, err
 	}
@@ -185,6 +190,27 @@ func Choose(ctx context.Context, req Request, memory *Memory) (Standing, error) 
 	}
 	memory.chose(c.Tag)
 	return s, nil
+}
+
+// ranking ranks the tags only if it is read beyond what is known of it.
+func (req Request) ranking() (iter.Seq[string], error) {
+	if len(req.Ranked) == 0 {
+		return req.Policy.Rank(req.Tags)
+	}
+	return func(yield func(string) bool) {
+		for _, tag := range req.Ranked {
+			if !yield(tag) {
+				return
+			}
+		}
+		all, _ := req.Policy.Rank(req.Tags) // it has ranked them before
+		known := len(req.Ranked)
+		for tag := range all {
+			if known--; known < 0 && !yield(tag) {
+				return
+			}
+		}
+	}, nil
 }
 
 func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }

@@ -77,6 +77,25 @@ func TestRefusalsBackOff(t *testing.T) {
 	step(Timer, amd64Only{5, 5})
 }
 
+func TestAKnownRankingIsNotMadeAgain(t *testing.T) {
+	req := Request{Policy: anyRelease(t), Tags: []string{"1.0.0", "1.1.0", "1.2.0"}, Source: &amd64Only{}, Gates: []Gate{{}}, Now: start}
+	first, err := Choose(t.Context(), req, &Memory{})
+	if err != nil {
+		t.Fatal(err)
+	}
+	req.Ranked = first.Ranked
+	blind := req
+	blind.Tags = nil
+	if again, err := Choose(t.Context(), blind, &Memory{}); err != nil || again.Choice.Tag != "1.2.0" {
+		t.Errorf("got %+v, %v", again, err)
+	}
+
+	req.Gates[0].Platforms = []string{"linux/arm64"}
+	if refused, _ := Choose(t.Context(), req, &Memory{}); fmt.Sprint(refused.Ranked) != "[1.2.0 1.1.0 1.0.0]" {
+		t.Errorf("beyond what was known, the walk went down %v", refused.Ranked)
+	}
+}
+
 func TestMemoryIsBounded(t *testing.T) {
 	var memory Memory
 	req := Request{Policy: anyRelease(t), Source: &amd64Only{}, Gates: []Gate{{MinimumAge: 3 * time.Hour}}}

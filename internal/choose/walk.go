@@ -74,6 +74,7 @@ func (w *walk) run(ctx context.Context, ranking iter.Seq[string]) error {
 			return nil
 		}
 		rank++
+		w.standing.Ranked = append(w.standing.Ranked, tag)
 		if _, seen := w.memory.Seen[tag]; w.aged() && !seen && rank > maxClocks {
 			if lastClock == "" || w.Policy.Compare(tag, lastClock) < 0 {
 				break

@@ -163,7 +163,7 @@ func (d *Door) WriteStatus(_ context.Context, entry objects.Entry) error {
 func (d *Door) save(key objects.Key, status any) error {
 	encoded, err := json.Marshal(status)
 	if v := d.versions[key]; err == nil && v.Spec != "" {
-		d.records.Save(key, record{v, encoded})
+		d.records.SaveLazily(key, record{v, encoded})
 	}
 	return err
 }

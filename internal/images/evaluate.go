@@ -111,13 +111,19 @@ func (r *policyRun) choose(ctx context.Context, o *outcome, gates []choose.Gate,
 	if r.rule.Chart {
 		pushed = chartVersions(joinTags(pushed)).split()
 	}
+	var ranked []string
+	if o.inputs == r.before.inputs && o.tags == r.before.tags {
+		ranked = r.before.Ranked
+	}
 	o.chosenAt = r.options.Now()
 	standing, err := choose.Choose(ctx, choose.Request{
-		Name: r.name, Policy: o.Policy, Tags: r.contenders(o, gates), Gates: gates, Source: r.source, Login: r.place.login,
+		Name: r.name, Policy: o.Policy, Tags: r.contenders(o, gates), Ranked: ranked, Gates: gates, Source: r.source, Login: r.place.login,
 		Occasion: occasion, Reflect: r.reflect, Pushed: pushed, Now: o.chosenAt, DryRun: r.options.DryRun,
 	}, memory)
-	if len(memory.Chosen) > 0 || len(memory.Seen) > 0 {
+	if len(memory.Seen) > 0 {
 		r.memories.Save(r.Key, *memory)
+	} else if len(memory.Chosen) > 0 {
+		r.memories.SaveLazily(r.Key, choose.Memory{Repository: memory.Repository, Chosen: memory.Chosen})
 	}
 	o.Standing, o.Chosen = standing, memory.Chosen
 	r.carryOver(o)

@@ -23,13 +23,16 @@ type scanner struct {
 	*Controller
 	interval time.Duration
 	images   map[objects.Key]string
+	door     enginetest.Door
 
 	mu   sync.Mutex
 	tags tagList
 	down bool
-	// unlisted is a tag that is served, although the list lacks it.
+	// unlisted is a tag that is served, although the list lacks it. With "?", no tag can be confirmed.
 	unlisted string
 	scans    map[string]int
+	// scanning is the member that made the latest scan.
+	scanning objects.Key
 	seen     map[objects.Key]tagList
 }
 
@@ -38,14 +41,13 @@ func startScanner(t *testing.T, interval time.Duration, images ...string) *scann
 		Controller: &Controller{feeds: newFeeds(Options{})}, interval: interval,
 		images: map[objects.Key]string{}, scans: map[string]int{}, seen: map[objects.Key]tagList{},
 	}
-	var door enginetest.Door
 	for i, image := range images {
 		obj := objects.New(objects.ImageRepository)
 		obj.SetName(fmt.Sprint(i))
 		s.images[objects.KeyOf(obj)] = image
-		door.Put(obj)
+		s.door.Put(obj)
 	}
-	e := engine.New(engine.Options{Door: &door, Handlers: map[objects.Kind]engine.Handler{objects.ImageRepository: s}})
+	e := engine.New(engine.Options{Door: &s.door, Handlers: map[objects.Kind]engine.Handler{objects.ImageRepository: s}})
 	s.Bind(e)
 	enginetest.Start(t, e)
 	enginetest.Run(t, e)
@@ -66,23 +68,30 @@ func (s *scanner) Reconcile(ctx context.Context, run *engine.Run) (engine.Result
 		defer time.Sleep(20 * time.Millisecond)
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		s.scanning = run.Key
 		if s.scans[s.images[run.Key]]++; s.down {
 			return content{}, errors.New("down")
 		}
 		return content{tags: s.tags}, nil
 	}
 	l, next := s.feeds.listing(ctx, s.feeds.join(run.Key, placeOf(repository, "")),
-		need{member: run.Key, cause: run.Cause, since: run.Since, interval: s.interval, timeout: time.Minute, reader: reader{list: fetch, serves: s.serves}})
+		need{member: run.Key, cause: run.Cause, since: run.Since, interval: s.interval, timeout: time.Minute, reader: reader{list: fetch, confirm: s.confirm}})
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.seen[run.Key] = l.tags
 	return engine.Result{Next: next, Exact: true}, l.err
 }
 
-func (s *scanner) serves(_ context.Context, tag string) bool {
+func (s *scanner) confirm(_ context.Context, tag string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return !s.down && (tag == s.unlisted || s.tags.has(tag))
+	switch {
+	case s.down || s.unlisted == "?":
+		return errors.New("down")
+	case tag != s.unlisted && !s.tags.has(tag):
+		return registry.ErrNotFound
+	}
+	return nil
 }
 
 func (s *scanner) set(tags string, down bool) {
@@ -279,14 +288,51 @@ func TestAConfirmedTagOutlastsAListThatLags(t *testing.T) {
 		}
 		serve("2.0.0")
 		s.Pushed("", "team/web", "2.0.0")
+		time.Sleep(100 * time.Millisecond)
+		serve("?")
 		time.Sleep(10 * time.Second)
 		s.wantScans(t, 1)
+		s.wantSeen(t, "2.0.0 "+list)
+
+		serve("2.0.0")
+		time.Sleep(3 * time.Hour)
+		s.wantScans(t, 2)
 		s.wantSeen(t, "2.0.0 "+list)
 
 		serve("")
 		s.Pushed("", "team/web", "")
 		time.Sleep(time.Second)
 		s.wantSeen(t, list)
+	})
+}
+
+func TestTheListBehindATagOutlastsAnOutage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, list := startLongList(t)
+		s.set("2.0.0 "+list, false)
+		s.Pushed("", "team/web", "2.0.0")
+		time.Sleep(100 * time.Millisecond)
+		s.set(list, true)
+		time.Sleep(10 * time.Minute)
+		s.set("3.0.0 2.0.0 "+list, false)
+		time.Sleep(maxHintRetry + time.Second)
+		s.wantSeen(t, "3.0.0 2.0.0 "+list)
+	})
+}
+
+func TestAWebhookOutlastsTheMemberThatScans(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := startScanner(t, time.Hour, webImage, webImage)
+		s.set("1.0.0", false)
+		s.Pushed("", "team/web", "")
+		time.Sleep(10 * time.Millisecond)
+		s.mu.Lock()
+		gone := s.scanning
+		s.mu.Unlock()
+		s.door.Delete(gone)
+		time.Sleep(time.Second)
+		delete(s.images, gone)
+		s.wantSeen(t, "1.0.0")
 	})
 }
 

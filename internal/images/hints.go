@@ -200,20 +200,18 @@ func (h *hints) beginScan(l *listing) {
 // The wait doubles each time: it is as long as the latest of them is old.
 func (h *hints) endScan(l *listing, ahead bool) {
 	if ahead {
-		h.lookAgain = time.Now().Add(sooner(until(h.lookAgain, time.Now()), wholeListAfter))
-	} else {
-		h.lookAgain = time.Time{}
+		// The webhook is owed the whole list too, with its quick retries.
+		now := time.Now()
+		h.lookAgain, h.unserved = now.Add(sooner(until(h.lookAgain, now), wholeListAfter)), now
+		return
 	}
-	if l.err != nil {
+	if h.lookAgain = (time.Time{}); l.err != nil {
 		return
 	}
 	if h.owed.IsZero() {
 		h.unserved = time.Time{}
 	} else {
 		h.unserved = h.latestHint
-	}
-	if ahead {
-		return
 	}
 	var recent []announcement
 	for _, a := range h.announced {

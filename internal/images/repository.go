@@ -141,7 +141,7 @@ func (h repositoryHandler) scan(ctx context.Context, run *engine.Run, scan, befo
 		}
 		obj.Status.LastScanResult, obj.Status.ObservedExclusionList = summary, obj.GetExclusionList()
 		if !h.options.OneShot { // a one-shot pass never reads them back
-			h.tagSets.SaveShared(run.Key, tagSet{scan.place.location, scan.place.login, l.tags})
+			h.tagSets.SaveLazily(run.Key, tagSet{scan.place.location, scan.place.login, l.tags})
 		}
 	}
 	obj.Status.LastScanResult.ScanTime = metav1.NewTime(l.finished).Rfc3339Copy()

@@ -3,6 +3,7 @@ package images
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -45,6 +46,8 @@ type listing struct {
 	news uint64
 	// pushed gives, for each tag announced lately, the first scan to start after that.
 	pushed map[string]uint64
+	// unlisted holds those of its tags that the registry served, but did not list.
+	unlisted []string
 }
 
 // pushedAfter lists the tags announced since the scan with that serial began.
@@ -55,8 +58,8 @@ func (l *listing) pushedAfter(serial uint64) []string {
 // A reader is a feed's way to its place.
 type reader struct {
 	list func(ctx context.Context, known content) (content, error)
-	// serves reports whether the registry says that it has a tag. An index has none.
-	serves func(ctx context.Context, tag string) bool
+	// confirm asks the registry for one tag. An index has none.
+	confirm func(ctx context.Context, tag string) error
 }
 
 func tagReader(remote *registry.Remote) reader {
@@ -65,9 +68,9 @@ func tagReader(remote *registry.Remote) reader {
 			tags, err := remote.Tags(ctx)
 			return content{tags: joinTags(tags)}, err
 		},
-		serves: func(ctx context.Context, tag string) bool {
+		confirm: func(ctx context.Context, tag string) error {
 			_, err := remote.Resolve(ctx, tag)
-			return err == nil
+			return err
 		},
 	}
 }
@@ -78,8 +81,8 @@ func tagReader(remote *registry.Remote) reader {
 // name to the last listing, and leaves the whole list for a moment later.
 func (fs *feeds) scan(ctx context.Context, f *feed, n need, onlyHinted bool) *listing {
 	before := cmp.Or(f.last, &listing{})
-	l := &listing{content: before.content, serial: fs.serial.Add(1), started: before.started, finished: before.finished, news: before.news}
-	l.noticed = cmp.Or(f.unserved, time.Now())
+	l := new(*before)
+	l.err, l.pushed, l.serial, l.noticed = nil, nil, fs.serial.Add(1), cmp.Or(f.unserved, time.Now())
 	reading := ctx
 	if !f.unserved.IsZero() {
 		reading, l.news = transport.Urgent(ctx), l.serial
@@ -96,7 +99,9 @@ func (fs *feeds) scan(ctx context.Context, f *feed, n need, onlyHinted bool) *li
 	fs.mu.Lock()
 
 	if ctx.Err() != nil {
-		l.err = context.Cause(ctx)
+		if l.err = context.Cause(ctx); !f.unserved.IsZero() {
+			fs.owe(f, time.Now(), 0) // the member may be gone, and the others must not miss the webhook
+		}
 		return l
 	}
 	if f.last = l; !ahead {
@@ -122,7 +127,7 @@ func (l *listing) amend(ctx context.Context, n need, announced []string) bool {
 	ctx, cancel := transport.WithTimeout(ctx, n.timeout)
 	defer cancel()
 	for _, tag := range announced {
-		if !l.tags.has(tag) && !n.serves(ctx, tag) {
+		if !l.tags.has(tag) && n.confirm(ctx, tag) != nil {
 			return false
 		}
 		l.tags = l.tags.with(tag)
@@ -135,12 +140,8 @@ func (fs *feeds) readWhole(ctx context.Context, f *feed, n need, l *listing) {
 	defer cancel()
 	l.started = time.Now()
 	fresh, err := n.list(ctx, l.content)
-	// A registry may serve a new tag before it lists it. One that has been
-	// confirmed stays for as long as it is served, so that no choice goes back and forth.
-	for tag := range l.pushed {
-		if err == nil && l.tags.has(tag) && !fresh.tags.has(tag) && n.serves(ctx, tag) {
-			fresh.tags = fresh.tags.with(tag)
-		}
+	if err == nil {
+		fresh.tags = l.keepUnlisted(ctx, n, fresh.tags)
 	}
 	changed := err == nil && fresh != l.content
 	if changed {
@@ -150,4 +151,21 @@ func (fs *feeds) readWhole(ctx context.Context, f *feed, n need, l *listing) {
 	if fs.onScan != nil {
 		fs.onScan(Scan{Host: f.host, Duration: l.finished.Sub(l.started), Changed: changed, Err: err})
 	}
+}
+
+// keepUnlisted adds to a fresh list the announced tags that l has and the list
+// lacks, for as long as they are served. A list may lag, and a choice must not
+// go back and forth. While the announcement is new, only a definite no drops one.
+func (l *listing) keepUnlisted(ctx context.Context, n need, fresh tagList) tagList {
+	doubtful := slices.Concat(slices.Collect(maps.Keys(l.pushed)), l.unlisted)
+	l.unlisted = nil
+	for _, tag := range doubtful {
+		if !l.tags.has(tag) || fresh.has(tag) || len(l.unlisted) == maxAnnounced {
+			continue
+		}
+		if err := n.confirm(ctx, tag); err == nil || l.pushed[tag] != 0 && !errors.Is(err, registry.ErrNotFound) {
+			fresh, l.unlisted = fresh.with(tag), append(l.unlisted, tag)
+		}
+	}
+	return fresh
 }

@@ -25,7 +25,7 @@ const (
 	writers = 32
 	// maxFailures ends a flush.
 	maxFailures = writers / 2
-	// batch is how many records are written between two pauses while there is
+	// batch is how many lazy saves are written between two pauses while there is
 	// other work. A start leaves thousands, whose syncs would hold up its commit.
 	batch = 64
 )
@@ -52,6 +52,8 @@ type Keeper struct {
 	// used since. One that is absent can be reported missing without a request.
 	known  map[storage.Key]known
 	listed bool
+	// resets counts the calls of Reset.
+	resets int
 	queue  map[storage.Key]*save
 	busy   func() bool
 	// outage is the store's last failure. Loads repeat it until retryAt.
@@ -80,6 +82,7 @@ type save struct {
 	// data returns nil for a value that does not encode.
 	data  func() []byte
 	merge mergeFunc // may be nil
+	lazy  bool
 }
 
 type mergeFunc func(stored, ours []byte) ([]byte, error)
@@ -102,7 +105,7 @@ func New(store *storage.Store, o Options) *Keeper {
 	return k
 }
 
-// YieldTo has a long queue written slowly for as long as busy says so.
+// YieldTo has lazy saves written slowly for as long as busy says so.
 func (k *Keeper) YieldTo(busy func() bool) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -120,13 +123,14 @@ func (k *Keeper) Reset() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.listed = false
+	k.resets++
 	clear(k.known)
 }
 
 // load returns a record's newest bytes, or nil if it has none.
 func (k *Keeper) load(ctx context.Context, key storage.Key) ([]byte, error) {
 	k.mu.Lock()
-	queued := k.queue[key]
+	queued, resets := k.queue[key], k.resets
 	k.mu.Unlock()
 	if queued != nil {
 		return queued.data(), nil
@@ -152,10 +156,14 @@ func (k *Keeper) load(ctx context.Context, key storage.Key) ([]byte, error) {
 	}
 
 	k.mu.Lock()
-	defer k.mu.Unlock()
+	forgotten := k.resets != resets
 	// A save made meanwhile does not come from what was just read.
-	if k.queue[key] == nil && k.known[key] == before {
+	if !forgotten && k.queue[key] == nil && k.known[key] == before {
 		k.known[key] = known{seen: true, version: stored.Version, sum: sha256.Sum256(stored.Data)}
+	}
+	k.mu.Unlock()
+	if forgotten { // the record may only have seemed to be missing
+		return k.load(ctx, key)
 	}
 	return stored.Data, nil
 }

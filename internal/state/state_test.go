@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -103,7 +104,7 @@ func TestSavesAreWrittenBehindAndOnlyWhenChanged(t *testing.T) {
 	})
 }
 
-func TestALongQueueYieldsToOtherWork(t *testing.T) {
+func TestLazySavesYieldToOtherWork(t *testing.T) {
 	inBubble(t, func(t *testing.T, _ string, next func() process) {
 		p := next()
 		var busy atomic.Bool
@@ -116,12 +117,15 @@ func TestALongQueueYieldsToOtherWork(t *testing.T) {
 			busy.Store(true)
 			before := p.store.Stats().Writes
 			for i := range 200 {
-				p.tags.SaveShared(key(strconv.Itoa(i)), []string{time.Now().String()})
+				p.tags.SaveLazily(key(strconv.Itoa(i)), []string{time.Now().String()})
 			}
+			p.tags.Save(key("prompt"), []string{time.Now().String()})
+			want := time.Now().String()
 			time.Sleep(300 * time.Millisecond)
 			early := p.store.Stats().Writes - before
+			next().want("prompt", want)
 			end()
-			if all := p.store.Stats().Writes - before; early != 64 || all != 200 {
+			if all := p.store.Stats().Writes - before; early != 1+64 || all != 1+200 {
 				t.Errorf("%d records were written at once, and %d in all", early, all)
 			}
 			time.Sleep(time.Minute)
@@ -193,6 +197,24 @@ func TestResetSeesTheLastLeadersRecords(t *testing.T) {
 		follower.keeper.Reset()
 		follower.want("a", "1")
 	})
+}
+
+func TestAResetDuringALoadHidesNoRecord(t *testing.T) {
+	dir := t.TempDir()
+	start(t, dir, storage.Options{}).save("a", "1")
+	p := start(t, dir, storage.Options{})
+	var loads sync.WaitGroup
+	for range 2000 {
+		for range 4 {
+			loads.Go(func() {
+				if _, found, err := p.tags.Load(t.Context(), key("a")); !found {
+					t.Errorf("the record is missing: %v", err)
+				}
+			})
+		}
+		loads.Go(p.keeper.Reset)
+		loads.Wait()
+	}
 }
 
 func TestStoreThatIsDownAtStart(t *testing.T) {

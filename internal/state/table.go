@@ -95,13 +95,13 @@ func (t *Table[T]) News(ctx context.Context, seen map[objects.Key]string) (map[o
 // may change the value afterwards.
 func (t *Table[T]) Save(object objects.Key, value T) {
 	data := t.encode(object, value)
-	t.enqueue(object, func() []byte { return data })
+	t.enqueue(object, &save{data: func() []byte { return data }})
 }
 
-// SaveShared is like Save, for a value that never changes. It is encoded only
-// when it is written, so a large one costs the caller no time and no memory.
-func (t *Table[T]) SaveShared(object objects.Key, value T) {
-	t.enqueue(object, func() []byte { return t.encode(object, value) })
+// SaveLazily is like Save, for a value that never changes and that a crash may
+// lose at little cost. It yields to other work, and is encoded only when it is written.
+func (t *Table[T]) SaveLazily(object objects.Key, value T) {
+	t.enqueue(object, &save{lazy: true, data: func() []byte { return t.encode(object, value) }})
 }
 
 func (t *Table[T]) encode(object objects.Key, value T) []byte {
@@ -112,8 +112,7 @@ func (t *Table[T]) encode(object objects.Key, value T) []byte {
 	return data
 }
 
-func (t *Table[T]) enqueue(object objects.Key, data func() []byte) {
-	s := &save{data: data}
+func (t *Table[T]) enqueue(object objects.Key, s *save) {
 	if t.Merge != nil {
 		s.merge = t.mergeJSON
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"maps"
 	"slices"
 	"sync/atomic"
 
@@ -19,26 +18,35 @@ import (
 // saves stay queued.
 func (k *Keeper) Flush(ctx context.Context) error { return k.flush(ctx, func() bool { return false }) }
 
+// flush leaves all but a batch of the lazy saves for a later call, once busy says so.
 func (k *Keeper) flush(ctx context.Context, busy func() bool) error {
 	if k.store.ReadOnly() {
 		return nil
 	}
+	var prompt, lazy []storage.Key
 	k.mu.Lock()
-	queued := slices.Collect(maps.Keys(k.queue))
+	for key, s := range k.queue {
+		if s.lazy {
+			lazy = append(lazy, key)
+		} else {
+			prompt = append(prompt, key)
+		}
+	}
 	k.mu.Unlock()
 
 	// One record that cannot be written must not hold back the others, but an
 	// outage must not cost a timeout for each.
 	var failures atomic.Int32
-	var first error
-	for keys := range slices.Chunk(queued, batch) {
-		if keys[0] != queued[0] && busy() {
-			sleep.For(ctx, settle)
-		}
-		first = cmp.Or(first, k.writeBatch(ctx, keys, &failures))
+	first := k.writeBatch(ctx, prompt, &failures)
+	for keys := range slices.Chunk(lazy, batch) {
 		if failures.Load() >= maxFailures || ctx.Err() != nil {
 			return cmp.Or(first, context.Cause(ctx))
 		}
+		if keys[0] != lazy[0] && busy() {
+			k.wakeWriter()
+			break
+		}
+		first = cmp.Or(first, k.writeBatch(ctx, keys, &failures))
 	}
 	return first
 }
@@ -100,6 +108,10 @@ func (k *Keeper) enqueue(key storage.Key, s *save) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.queue[key] = s
+	k.wakeWriter()
+}
+
+func (k *Keeper) wakeWriter() {
 	select {
 	case k.wake <- struct{}{}:
 	default:

@@ -100,7 +100,6 @@ func (r *run) footprint() (f footprint) {
 	})
 	packs := map[string]int{}
 	r.must(filepath.WalkDir(r.user.Home, func(path string, _ fs.DirEntry, _ error) error {
-		// A file may go while it is being counted.
 		switch info, err := os.Lstat(path); {
 		case err != nil, info.IsDir(), info.Name() == "lock", info.Name() == "state.json", strings.HasSuffix(path, ".idx"):
 		case strings.HasSuffix(path, ".pack"):
@@ -111,7 +110,7 @@ func (r *run) footprint() (f footprint) {
 		case info.ModTime().After(r.started):
 			f.Strays = append(f.Strays, info.Name())
 		}
-		return nil
+		return nil //nolint:nilerr // a file may go while it is being counted
 	}))
 	return f
 }
