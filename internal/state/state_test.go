@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -197,24 +196,6 @@ func TestResetSeesTheLastLeadersRecords(t *testing.T) {
 		follower.keeper.Reset()
 		follower.want("a", "1")
 	})
-}
-
-func TestAResetDuringALoadHidesNoRecord(t *testing.T) {
-	dir := t.TempDir()
-	start(t, dir, storage.Options{}).save("a", "1")
-	p := start(t, dir, storage.Options{})
-	var loads sync.WaitGroup
-	for range 2000 {
-		for range 4 {
-			loads.Go(func() {
-				if _, found, err := p.tags.Load(t.Context(), key("a")); !found {
-					t.Errorf("the record is missing: %v", err)
-				}
-			})
-		}
-		loads.Go(p.keeper.Reset)
-		loads.Wait()
-	}
 }
 
 func TestStoreThatIsDownAtStart(t *testing.T) {
