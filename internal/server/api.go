@@ -2,6 +2,7 @@ package server
 
 import (
 	"bufio"
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -97,10 +98,15 @@ func except(class string) string { return `(?:[^` + class + `"\\\s]|\\u00[0-9a-f
 
 func encode(e objects.Entry) json.RawMessage {
 	data, _ := json.Marshal(e.Object) // API types always encode
-	if !slices.Contains(data, '@') {
-		return data
+	clean := make([]byte, 0, len(data))
+	// The expression would cost more than the encoding, and few strings can match it.
+	for text := range bytes.SplitAfterSeq(data, []byte(`"`)) {
+		if bytes.ContainsRune(text, '@') && bytes.Contains(text, []byte("://")) {
+			text = urlLogin.ReplaceAll(text, []byte("$1$2"))
+		}
+		clean = append(clean, text...)
 	}
-	return urlLogin.ReplaceAll(data, []byte("$1$2"))
+	return clean
 }
 
 // reconcile runs the object that the body names, and answers with the result.
