@@ -198,8 +198,8 @@ func (h *hints) beginScan(l *listing) {
 
 // endScan forgets old announcements, and plans a look for those that l lacks.
 // The wait doubles each time: it is as long as the latest of them is old.
-func (h *hints) endScan(l *listing, ahead bool) {
-	if ahead {
+func (h *hints) endScan(l *listing) {
+	if l.ahead {
 		// The webhook is owed the whole list too, with its quick retries.
 		now := time.Now()
 		h.lookAgain, h.unserved = now.Add(sooner(until(h.lookAgain, now), wholeListAfter)), now

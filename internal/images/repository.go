@@ -133,16 +133,19 @@ func (h repositoryHandler) scan(ctx context.Context, run *engine.Run, scan, befo
 		return next, status.Fail(imagev1.ReadOperationFailedReason, fmt.Errorf("scan failed: %w", l.err))
 	}
 
-	same := before != nil && before.err == nil && before.version == scan.version && before.place == scan.place && before.listing.tags == l.tags
-	if !same || obj.Status.LastScanResult == nil {
+	known := before != nil && before.err == nil && before.version == scan.version && before.place == scan.place && obj.Status.LastScanResult != nil
+	same := known && before.listing.tags == l.tags
+	if !same && !h.options.OneShot { // a one-shot pass never reads them back
+		h.tagSets.SaveLazily(run.Key, tagSet{scan.place.location, scan.place.login, l.tags})
+	}
+	// The status waits for the whole list. Until then the stored tags do not match
+	// it, so a restart scans too.
+	if waits := known && l.ahead; !waits && (!same || before.listing.ahead) {
 		summary, err := summarize(l.tags, obj.GetExclusionList())
 		if err != nil {
 			return 0, status.Fail(imagev1.ReadOperationFailedReason, fmt.Errorf("scan failed: %w", err))
 		}
 		obj.Status.LastScanResult, obj.Status.ObservedExclusionList = summary, obj.GetExclusionList()
-		if !h.options.OneShot { // a one-shot pass never reads them back
-			h.tagSets.SaveLazily(run.Key, tagSet{scan.place.location, scan.place.login, l.tags})
-		}
 	}
 	obj.Status.LastScanResult.ScanTime = metav1.NewTime(l.finished).Rfc3339Copy()
 	scan.listing = l

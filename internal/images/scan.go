@@ -38,7 +38,9 @@ type listing struct {
 	err error
 	// serial orders scans by their start, across all feeds.
 	serial uint64
-	// started and finished are those of the last reading of the whole list.
+	// ahead says that only announced tags were added. Started and finished are
+	// those of the last reading of the whole list.
+	ahead             bool
 	started, finished time.Time
 	// noticed is when the webhook came that the scan serves, or else its start.
 	noticed time.Time
@@ -92,8 +94,7 @@ func (fs *feeds) scan(ctx context.Context, f *feed, n need, onlyHinted bool) *li
 	f.beginScan(l)
 
 	fs.mu.Unlock()
-	ahead := onlyHinted && before.err == nil && l.amend(reading, n, l.pushedAfter(before.serial))
-	if !ahead {
+	if l.ahead = onlyHinted && before.err == nil && l.amend(reading, n, l.pushedAfter(before.serial)); !l.ahead {
 		fs.readWhole(reading, f, n, l)
 	}
 	fs.mu.Lock()
@@ -104,10 +105,10 @@ func (fs *feeds) scan(ctx context.Context, f *feed, n need, onlyHinted bool) *li
 		}
 		return l
 	}
-	if f.last = l; !ahead {
+	if f.last = l; !l.ahead {
 		f.whole = l.serial
 	}
-	f.endScan(l, ahead)
+	f.endScan(l)
 	if l.content != before.content || l.news != before.news || (l.err == nil) != (before.err == nil) {
 		for _, member := range f.members {
 			if member != n.member {

@@ -302,6 +302,7 @@ func TestOnlyTheRegistrysWordAddsATagToALongList(t *testing.T) {
 	w.awaitChoice(webPolicy, "2.0.0")
 	w.refresh(webPolicy)
 	w.wantChoice(webPolicy, "2.0.0")
+	w.wantReady(webRepository, true, "Succeeded", "found 1002 tags")
 }
 
 func TestAChoiceFollowsTagsThatComeAndGo(t *testing.T) {
