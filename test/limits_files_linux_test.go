@@ -80,6 +80,9 @@ func TestLimitsOnFiles(t *testing.T) {
 		{"kustomization", "run -f kustomization.yaml", 1, "larger than the limit of 16 MiB", func() files {
 			return files{"kustomization.yaml": padded("", 16*mib+1)}
 		}},
+		{"patch's file", "run -f kustomization.yaml", 1, "larger than the limit of 16 MiB", func() files {
+			return files{"kustomization.yaml": "resources: [a.yaml]\npatches: [{path: patch}]", "a.yaml": aSecret, "patch": padded(aSecret, 16*mib+1)}
+		}},
 		{"generator's file", "run -f kustomization.yaml", 1, "larger than the limit of 16 MiB", func() files {
 			return files{"kustomization.yaml": "configMapGenerator: [{name: a, files: [a]}]", "a": padded("", 16*mib+1)}
 		}},

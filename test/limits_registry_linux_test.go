@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/tagtide/tagtide/internal/localgit"
 	"github.com/tagtide/tagtide/internal/localsign"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
@@ -18,6 +19,7 @@ const (
 	webRepository = "/v2/team/web/"
 	manifestType  = "application/vnd.oci.image.manifest.v1+json"
 	signatureType = "application/vnd.dev.cosign.simplesigning.v1+json"
+	chartMetadata = "apiVersion: v2\nname: app\nversion: 1.0.0\n"
 )
 
 func descriptor(mediaType, content string, size int) string {
@@ -109,20 +111,49 @@ func TestLimitsOnArtifacts(t *testing.T) {
 		{name: "ignore file", want: ".sourceignore", objects: func(s site) string {
 			return s.archive(tgz(s.t, ".sourceignore", strings.Repeat("\n", mib+1)))
 		}},
-		{name: "endless bucket", want: "--max-files", objects: func(s site) string {
-			var page atomic.Int64
-			s.Handle("/files/.sourceignore", http.NotFoundHandler())
-			s.HandleFunc("/", func(w http.ResponseWriter, _ *http.Request) {
-				n := page.Add(1)
-				fmt.Fprintf(w, "<ListBucketResult><IsTruncated>%t</IsTruncated><NextContinuationToken>%d</NextContinuationToken>", n < 10_000, n)
-				for i := range 1000 {
-					fmt.Fprintf(w, "<Contents><Key>%d-%d</Key></Contents>", n, i)
-				}
-				fmt.Fprint(w, "</ListBucketResult>")
-			})
+		{name: "ignore files together", want: ".sourceignore", objects: func(s site) string {
+			half := strings.Repeat("\n", mib/2)
+			return s.archive(tgz(s.t, ".sourceignore", half, "d/.sourceignore", half+"\n"))
+		}},
+		{name: "a chart's ignore file", want: `.helmignore" is larger than 1 MiB`, objects: func(s site) string {
+			repo := testpeer.StartGitHTTP(s.t, localgit.Options{}).Repo(s.t, "charts")
+			repo.Commit(s.t, "main", "Start", map[string]string{"app/Chart.yaml": chartMetadata, "app/.helmignore": strings.Repeat("\n", mib+1)})
+			return harness.Object(objects.GitRepository, "charts", "url: %q, interval: 1h, ref: {branch: main}", repo.URL) +
+				harness.Object(objects.HelmChart, "app", "chart: app, interval: 1h, sourceRef: {kind: GitRepository, name: charts}")
+		}},
+	})
+}
+
+func TestLimitsOnBuckets(t *testing.T) {
+	bucket := func(ignoreFile http.Handler, list http.HandlerFunc) func(site) string {
+		return func(s site) string {
+			s.Handle("/files/.sourceignore", ignoreFile)
+			s.Handle("/", list)
 			return harness.Secret("keys", "accesskey", "a", "secretkey", "b") + harness.Object(objects.Bucket, "files",
 				"endpoint: %q, bucketName: files, region: here, insecure: true, secretRef: {name: keys}, interval: 1h, timeout: 10m", s.host)
-		}},
+		}
+	}
+	var page atomic.Int64
+	pages := func(w http.ResponseWriter, _ *http.Request) {
+		n := page.Add(1)
+		fmt.Fprintf(w, "<ListBucketResult><IsTruncated>%t</IsTruncated><NextContinuationToken>%d</NextContinuationToken>", n < 10_000, n)
+		for i := range 1000 {
+			fmt.Fprintf(w, "<Contents><Key>%d-%d</Key></Contents>", n, i)
+		}
+		fmt.Fprint(w, "</ListBucketResult>")
+	}
+	twoObjects := func(w http.ResponseWriter, _ *http.Request) {
+		const object = "<Contents><Key>%s</Key><Size>%d</Size></Contents>"
+		fmt.Fprintf(w, "<ListBucketResult>"+object+object+"</ListBucketResult>", "a", gib, "b", gib+1)
+	}
+	endlessFile := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Last-Modified", "Thu, 01 Jan 2026 00:00:00 GMT")
+		endless("", always("\n"))(w, r)
+	})
+	tryLimits(t, []limit{
+		{name: "endless list", want: "--max-files", objects: bucket(http.NotFoundHandler(), pages)},
+		{name: "download", want: "--max-download-bytes", objects: bucket(http.NotFoundHandler(), twoObjects)},
+		{name: "endless ignore file", want: `.sourceignore" is larger than 1 MiB`, objects: bucket(endlessFile, twoObjects)},
 	})
 }
 
@@ -185,11 +216,11 @@ func TestLimitsOnHelmRepositories(t *testing.T) {
 	text := func(body string) http.HandlerFunc {
 		return func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "apiVersion: v1\n", body) }
 	}
-	const listing, metadata = "entries:\n  app:\n  - {name: app, version: 1.0.0, urls: [app.tgz]}\n", "apiVersion: v2\nname: app\nversion: 1.0.0\n"
+	const listing = "entries:\n  app:\n  - {name: app, version: 1.0.0, urls: [app.tgz]}\n"
 	helmChart := harness.Object(objects.HelmChart, "app", "chart: app, interval: 1h, sourceRef: {kind: HelmRepository, name: charts}")
 	chartPolicy := harness.Object(objects.ChartPolicy, "app", "chart: app, policy: {semver: {range: 1.x}}, sourceRef: {kind: HelmRepository, name: charts}")
 	pack := func(s site, pairs ...string) string {
-		return tgz(s.t, append([]string{"app/Chart.yaml", metadata}, pairs...)...)
+		return tgz(s.t, append([]string{"app/Chart.yaml", chartMetadata}, pairs...)...)
 	}
 	chart := func(files func(site) []string) func(site) string {
 		return func(s site) string {
@@ -209,6 +240,10 @@ func TestLimitsOnHelmRepositories(t *testing.T) {
 			s.Handle("/app.tgz", endless("", always("x")))
 			return index(text(listing), helmChart)(s)
 		}},
+		{name: "endless chart of a policy", want: "chart size, 10 MiB", objects: func(s site) string {
+			s.Handle("/app.tgz", endless("", always("x")))
+			return index(text(listing), chartPolicy+harness.Object(objects.ImageGate, "aged", "minimumAge: 1h"))(s)
+		}},
 		{name: "file in a chart", want: "maximum file size", objects: chart(func(site) []string { return []string{"app/big", zeros + "0"} })},
 		{name: "chart bomb", want: "limit of 100 MiB", objects: chart(func(site) []string { return repeatedFiles("app", 20, zeros) })},
 		{name: "empty files in a chart", want: "limit of 100 MiB", objects: chart(func(site) []string { return repeatedFiles("app", 205_000, "") })},
@@ -222,6 +257,10 @@ func TestLimitsOnHelmRepositories(t *testing.T) {
 		{name: "aliases in a dependency's values", want: aliasRefusal, objects: chart(func(s site) []string {
 			return []string{"app/charts/inner.tgz", pack(s, "app/values.yaml", longAliases)}
 		})},
+		{name: "aliases in a chart's metadata", want: aliasRefusal, objects: func(s site) string {
+			s.serve("/app.tgz", tgz(s.t, "app/Chart.yaml", chartMetadata+longAliases))
+			return index(text(listing), helmChart)(s)
+		}},
 		{name: "aliases in a values file", want: aliasRefusal, objects: func(s site) string {
 			s.serve("/app.tgz", pack(s, "app/prod.yaml", longAliases))
 			return index(text(listing), strings.Replace(helmChart, "chart:", "valuesFiles: [prod.yaml], chart:", 1))(s)

@@ -72,7 +72,7 @@ func (b Bucket) List(ctx context.Context) (*BucketListing, error) {
 	l := &BucketListing{bucket: b, client: client, keys: keys}
 	matcher, err := l.ignoreRules(ctx)
 	if err != nil {
-		return nil, b.unreadable(err)
+		return nil, err
 	}
 	subject, total := fmt.Sprintf("bucket '%s'", b.Name), int64(0)
 	for object := range client.ListObjectsIter(ctx, b.Name, minio.ListObjectsOptions{Prefix: b.Prefix, Recursive: true}) {
@@ -101,8 +101,11 @@ func (l *BucketListing) ignoreRules(ctx context.Context) (gitignore.Matcher, err
 		defer body.Close()
 		l.ignoreFile, err = io.ReadAll(http.MaxBytesReader(nil, body, maxIgnoreFile))
 	}
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return nil, fileTooLarge(sourceignore.IgnoreFile, maxIgnoreFile)
+	}
 	if err != nil && minio.ToErrorResponse(err).Code != minio.NoSuchKey {
-		return nil, fmt.Errorf("object %s: %w", sourceignore.IgnoreFile, err)
+		return nil, l.bucket.unreadable(fmt.Errorf("object %s: %w", sourceignore.IgnoreFile, err))
 	}
 	return gitignore.NewMatcher(slices.Concat(parseRules(l.ignoreFile, nil), parseRules([]byte(l.bucket.Ignore), nil))), nil
 }

@@ -79,6 +79,11 @@ func (l Limits) checkFiles(count int, subject string) error {
 	return nil
 }
 
+// fileTooLarge refuses a file that is past a limit which no flag sets.
+func fileTooLarge(name string, limit int64) error {
+	return reason.New(reason.ArtifactTooLarge, "file %q is larger than %d MiB", name, limit>>20).WithFix("make it smaller").Err(nil)
+}
+
 // meter tells seen how many bytes have been read so far. Its error ends the reading.
 type meter struct {
 	io.Reader

@@ -173,8 +173,7 @@ func (t *Tree) readFile(name string, limit int64) ([]byte, error) {
 		return nil, reason.New(reason.NoSuchPath, "no file at %q", name).Err(nil)
 	}
 	if e.size > limit {
-		return nil, reason.New(reason.ArtifactTooLarge, "file %q is larger than %d MiB", name, limit>>20).
-			WithFix("make it smaller").Err(nil)
+		return nil, fileTooLarge(name, limit)
 	}
 	r, err := e.open()
 	if err != nil {
