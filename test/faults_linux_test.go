@@ -10,6 +10,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os"
+	"path"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -158,6 +159,7 @@ func TestFaultsOnS3(t *testing.T) {
 		scenario func(*testing.T, *testpeer.MinIO, func() *harness.User)
 	}{
 		{"a stopped writer", stoppedWriterSetsNothingBack},
+		{"a handover", recordsAreWrittenBeforeTheLeaseIsLetGo},
 		{"every upstream down", newProcessServesEverything},
 		{"an outage", outageLosesNothing}, // last, since its MinIO ends with it
 	} {
@@ -204,6 +206,44 @@ func stoppedWriterSetsNothingBack(t *testing.T, _ *testpeer.MinIO, machine func(
 	restored := harness.ArtifactOf(successor.AwaitCondition(t, objects.OCIRepository, "config", meta.ReadyCondition, false, ""))
 	if harness.Fetch(t, restored); restored.Revision != newest.Revision {
 		t.Errorf("the store is back at %s, from %s", restored.Revision, newest.Revision)
+	}
+}
+
+// The next leader reads the records once, as soon as it has the lease.
+func recordsAreWrittenBeforeTheLeaseIsLetGo(t *testing.T, bucket *testpeer.MinIO, machine func() *harness.User) {
+	endpoint, err := url.Parse(bucket.Endpoint)
+	check(t, err)
+	var accepting atomic.Bool
+	var lastWrite atomic.Value
+	var records atomic.Int32
+	proxy := httputil.NewSingleHostReverseProxy(endpoint)
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPut {
+			if strings.Contains(r.URL.Path, "/records/Image") {
+				if !accepting.Load() {
+					w.WriteHeader(http.StatusForbidden)
+					return
+				}
+				records.Add(1)
+			}
+			lastWrite.Store(r.URL.Path)
+		}
+		proxy.ServeHTTP(w, r)
+	}))
+	defer front.Close()
+
+	s, door, user := newShop(t), harness.NewFiles(t), machine()
+	user.Env = append(user.Env, "AWS_ENDPOINT_URL="+front.URL)
+	door.Apply(t, "shop", s.objects)
+	server := user.Serve(t, door)
+	s.await(t, "1.1.0")
+	server.AwaitReady(t, objects.GitRepository, "fleet", "main@sha1:") // so it holds the lease
+	server.AwaitLog(t, "state cannot be saved")
+
+	accepting.Store(true)
+	server.Stop(t)
+	if last := lastWrite.Load().(string); records.Load() == 0 || path.Base(last) != "lease" {
+		t.Errorf("%d records were written, and the last write was to %s", records.Load(), last)
 	}
 }
 
@@ -270,9 +310,9 @@ func newProcessServesEverything(t *testing.T, bucket *testpeer.MinIO, machine fu
 	for _, artifact := range before {
 		harness.Fetch(t, artifact)
 	}
-	for _, path := range []string{"/helm/apps/index.yaml", "/v2/apps/ocirepository/config/tags/list"} {
-		if code, body := harness.Get(t, server.URL()+path); code != http.StatusOK || !strings.Contains(body, "1.0.0") && !strings.Contains(body, tag) {
-			t.Errorf("GET %s: %d %s", path, code, body)
+	for _, route := range []string{"/helm/apps/index.yaml", "/v2/apps/ocirepository/config/tags/list"} {
+		if code, body := harness.Get(t, server.URL()+route); code != http.StatusOK || !strings.Contains(body, "1.0.0") && !strings.Contains(body, tag) {
+			t.Errorf("GET %s: %d %s", route, code, body)
 		}
 	}
 }

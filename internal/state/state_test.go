@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -196,6 +197,34 @@ func TestResetSeesTheLastLeadersRecords(t *testing.T) {
 		follower.keeper.Reset()
 		follower.want("a", "1")
 	})
+}
+
+// A pipe in the record's place holds the read open, and then gives it the old bytes.
+func TestLoadThatAResetOvertakesReadsAgain(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "store")
+	leader, record := start(t, dir, storage.Options{}), file(dir, "a")
+	leader.save("a", "1")
+	old, err := os.ReadFile(record)
+	leader.ok(err)
+	leader.save("a", "2")
+	follower := start(t, dir, storage.Options{})
+	follower.want("b") // lists the records
+
+	aside := filepath.Join(t.TempDir(), "a")
+	leader.ok(os.Rename(record, aside))
+	leader.ok(syscall.Mkfifo(record, 0o600))
+	go func() {
+		pipe, err := os.OpenFile(record, os.O_WRONLY, 0) // waits for the read
+		if err == nil {
+			defer pipe.Close()
+			follower.keeper.Reset()
+			_, err = pipe.Write(old)
+		}
+		if err := errors.Join(err, os.Rename(aside, record)); err != nil {
+			t.Error(err)
+		}
+	}()
+	follower.want("a", "2")
 }
 
 func TestStoreThatIsDownAtStart(t *testing.T) {
