@@ -49,15 +49,16 @@ type Updater struct {
 	limits  git.Limits
 	indexes *lru.Cache[indexKey, *directory]
 
-	mu       sync.Mutex
-	branches map[branchKey]*branchState
+	mu sync.Mutex
+	// turns make jobs on one branch take turns even if their logins differ.
+	turns map[branchKey]chan struct{}
 }
 
 // New returns an Updater. Close it after use.
 func New(o Options) *Updater {
 	indexes, _ := lru.New[indexKey, *directory](maxIndexes) // it fails only for a size below 1
 	return &Updater{
-		cache: git.NewCache(o.CacheDir), indexes: indexes, branches: map[branchKey]*branchState{},
+		cache: git.NewCache(o.CacheDir), indexes: indexes, turns: map[branchKey]chan struct{}{},
 		limits: git.Limits{Download: o.MaxDownloadBytes, Unpacked: o.MaxUnpackedBytes, Files: o.MaxFiles},
 	}
 }
@@ -83,6 +84,8 @@ type Result struct {
 	Message string
 	// Commit is the hash of the commit, if it was pushed.
 	Commit string
+	// Unsent is the hash of a pushed commit that has yet to reach the job's Refspec.
+	Unsent string
 
 	// Proposed lists, for a job with Rebuild, the updates that Checkout lacks, whether
 	// this run pushed them or an earlier one. Those that the branch cannot take are held.
@@ -116,27 +119,20 @@ func (r Result) Diff() string {
 
 type branchKey struct{ url, branch string }
 
-// branchState makes jobs on one branch take turns even if their logins differ.
-type branchState struct {
-	turn chan struct{}
-	// owed maps a refspec to a pushed commit that it has yet to be applied to.
-	owed map[string]git.Hash
-}
-
 // use runs f as the only writer of the job's branch.
 func (u *Updater) use(ctx context.Context, r *run, f func() error) error {
 	return u.cache.Use(ctx, r.Remote, func(repo *git.Repo) error {
-		repo.Limits = u.limits
+		r.repo, repo.Limits = repo, u.limits
 		key := branchKey{strings.TrimSuffix(strings.TrimRight(repo.String(), "/"), ".git"), r.branch}
 		u.mu.Lock()
-		if u.branches[key] == nil {
-			u.branches[key] = &branchState{turn: make(chan struct{}, 1), owed: map[string]git.Hash{}}
+		if u.turns[key] == nil {
+			u.turns[key] = make(chan struct{}, 1)
 		}
-		r.repo, r.state = repo, u.branches[key]
+		turn := u.turns[key]
 		u.mu.Unlock()
 		select {
-		case r.state.turn <- struct{}{}:
-			defer func() { <-r.state.turn }()
+		case turn <- struct{}{}:
+			defer func() { <-turn }()
 			return f()
 		case <-ctx.Done():
 			return context.Cause(ctx)

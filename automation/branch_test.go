@@ -163,7 +163,10 @@ func TestRefspecAndOptions(t *testing.T) {
 		t.Fatalf("got %+v, %v", r, err)
 	}
 	remove()
-	f.idle("web", "1.2.0")
+	f.restart()
+	if r := f.idle("web", "1.2.0"); r.Unsent != "" {
+		t.Errorf("%s is still unsent", r.Unsent)
+	}
 	wantSame()
 
 	theirs := f.commit("staging", map[string]string{"hot": "fix"})
@@ -178,6 +181,22 @@ func TestRefspecAndOptions(t *testing.T) {
 	f.repo.Git(t, "config", "receive.advertisePushOptions", "false")
 	_, err = f.try("web", "1.5.0")
 	f.wantReason(err, reason.GitPushRefused, "push options")
+}
+
+// A record of an unsent commit may be older than what another process has sent since.
+func TestAnUnsentCommitTakesNothingBack(t *testing.T) {
+	f := newFixture(t)
+	f.job.PushBranch, f.job.Refspec, f.job.Journal = "auto", "HEAD:staging", &journal{}
+	first := f.bump("web", "1.1.0").Commit
+	second := f.bump("web", "1.2.0").Commit
+	f.commit("auto", map[string]string{"note": "by a person"})
+	for _, unsent := range []string{first, strings.Repeat("1", 40), "no hash"} {
+		f.restart()
+		f.job.Unsent = unsent
+		if r := f.idle("web", "1.2.0"); r.Unsent != "" || f.repo.Head(t, "staging") != second {
+			t.Errorf("after %q, staging is at %s and %q is unsent", unsent, f.repo.Head(t, "staging"), r.Unsent)
+		}
+	}
 }
 
 func TestAppendingFromTheCacheSeesWhatChanged(t *testing.T) {

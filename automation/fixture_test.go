@@ -82,7 +82,11 @@ func (f *fixture) commit(branch string, files map[string]string) string {
 func (f *fixture) try(pairs ...string) (automation.Result, error) {
 	job := f.job
 	job.Decide = choose(pairs...)
-	return f.updater.Run(f.Context(), job)
+	result, err := f.updater.Run(f.Context(), job)
+	if job.Refspec != "" {
+		f.job.Unsent = result.Unsent
+	}
+	return result, err
 }
 
 // bump runs the job, which must push.

@@ -43,7 +43,9 @@ type Job struct {
 	// branch starts from Checkout, and is appended to once it exists.
 	PushBranch string
 	// Refspec, such as HEAD:refs/for/main, pushes each new commit to a second reference.
-	Refspec     string
+	Refspec string
+	// Unsent is that of the job's last result. It is sent to Refspec even if there is nothing to commit.
+	Unsent      string
 	PushOptions map[string]string
 	// Rebuild keeps PushBranch at one commit on top of Checkout, for as long as
 	// Journal shows that it holds only this job's commits.

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/go-git/go-git/v5/plumbing"
+
 	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/reason"
@@ -28,7 +30,6 @@ type run struct {
 	settings
 	updater *Updater
 	repo    *git.Repo
-	state   *branchState
 
 	// known holds the latest looks, and stale the policies for which they may not hold.
 	known *look
@@ -52,13 +53,17 @@ func (u *Updater) Run(ctx context.Context, job Job) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	r := &run{Job: job, settings: s, updater: u, result: Result{Branch: s.branch}, tried: map[string]*work{}}
+	r := &run{Job: job, settings: s, updater: u, result: Result{Branch: s.branch, Unsent: job.Unsent}, tried: map[string]*work{}}
 	r.known, r.stale = job.Memo.open(s.path)
 	err = u.use(ctx, r, func() error {
-		if err := r.commit(ctx); err != nil || r.DryRun {
+		if err := r.commit(ctx); err != nil || r.DryRun || r.target == "" || r.result.Unsent == "" {
 			return err
 		}
-		return r.pushRefspec(ctx)
+		if err := r.pushRefspec(ctx, plumbing.NewHash(r.result.Unsent)); err != nil {
+			return err
+		}
+		r.result.Unsent = ""
+		return nil
 	})
 	if r.reported != nil {
 		r.result.Outcomes, r.result.Memo = r.reported.outcomes(), Memo{path: s.path, root: r.known}
@@ -149,7 +154,7 @@ func (r *run) push(ctx context.Context, w *work, u git.Update, record func(git.H
 	}
 	result.Commit = draft.Hash.String()
 	if r.target != "" {
-		r.state.owed[r.target] = draft.Hash
+		result.Unsent = result.Commit
 	}
 	if !r.Rebuild {
 		// The next run starts from this commit. What is not read now, it reads itself.

@@ -99,13 +99,18 @@ func TestPolicyChangeDelayGathersChanges(t *testing.T) {
 func TestRefspecAndPushOptions(t *testing.T) {
 	s := newShop(t)
 	hook := filepath.Join(harness.WriteFiles(t, s.repo.Dir, map[string]string{
-		"hooks/pre-receive": "#!/bin/sh\nread old new ref; echo \"$ref $GIT_PUSH_OPTION_0\" >> seen\n",
+		"hooks/pre-receive": "#!/bin/sh\nread old new ref; test \"$ref\" = \"$(cat refused)\" && exit 1\necho \"$ref $GIT_PUSH_OPTION_0\" >> seen\n",
+		"refused":           "refs/for/main",
 	}), "hooks", "pre-receive")
 	if err := os.Chmod(hook, 0o755); err != nil {
 		t.Fatal(err)
 	}
 	dir := objectsIn(t, strings.Replace(s.objects, "git: {", `git: {push: {branch: auto, refspec: "refs/heads/auto:refs/for/main", options: {topic: images}}, `, 1))
 	user := harness.NewUser(t)
+	for range 2 { // the second has nothing to commit, and must not pass for that
+		user.Expect(t, 1, "run", "-f", dir, "--controllers", "images")
+	}
+	harness.WriteFiles(t, s.repo.Dir, map[string]string{"refused": ""})
 	for range 2 {
 		user.Expect(t, 0, "run", "-f", dir, "--controllers", "images")
 	}

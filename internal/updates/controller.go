@@ -53,9 +53,9 @@ type Engine interface {
 
 // Controller runs ImageUpdateAutomations and their PullRequestTemplates.
 type Controller struct {
-	opts    Options
-	engine  Engine
-	journal *state.Table[journalRecord]
+	opts     Options
+	engine   Engine
+	journals *state.Table[journalRecord]
 
 	mu      sync.Mutex
 	reports map[objects.Key]Report
@@ -68,7 +68,7 @@ type Controller struct {
 // New returns a controller. Call [Controller.Bind] before the engine runs.
 func New(opts Options) *Controller {
 	return &Controller{
-		opts: opts, journal: newJournalTable(opts.State),
+		opts: opts, journals: newJournalTable(opts.State),
 		reports: map[objects.Key]Report{}, failures: map[objects.Key]error{}, forges: map[objects.Key]*forgeState{},
 		memories: map[objects.Key]memory{},
 	}

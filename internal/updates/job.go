@@ -73,7 +73,6 @@ func (c *Controller) prepare(ctx context.Context, run *engine.Run, a *autov1.Ima
 		}
 	}
 	job.AllFileTypes, job.DryRun = c.opts.AllFileTypes, c.opts.DryRun
-	job.Journal = &journal{table: c.journal, key: run.Key}
 	return job, nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/state"
 )
@@ -15,6 +16,13 @@ const journalDepth = 4
 // A journalRecord lists the commits that one automation made, by branch, oldest first.
 type journalRecord struct {
 	Branches map[string][]journalEntry `json:"branches"`
+	Unsent   unsentCommit              `json:"unsent,omitzero"`
+}
+
+// An unsentCommit is on the push branch, but its push to a refspec has failed.
+type unsentCommit struct {
+	Refspec string `json:"refspec"`
+	Commit  string `json:"commit"`
 }
 
 type journalEntry struct {
@@ -39,6 +47,7 @@ func newJournalTable(keeper *state.Keeper) *state.Table[journalRecord] {
 				stored.add(branch, entry)
 			}
 		}
+		stored.Unsent = ours.Unsent
 		return stored
 	}
 	return table
@@ -76,4 +85,22 @@ func (j *journal) Lookup(ctx context.Context, branch, commit string) (string, er
 		}
 	}
 	return "", err
+}
+
+// run runs a job, and carries its unsent commit over to the next run, in whichever process.
+func (j *journal) run(ctx context.Context, updater *automation.Updater, job automation.Job) (automation.Result, error) {
+	if job.Refspec == "" {
+		return updater.Run(ctx, job)
+	}
+	if _ = j.load(ctx); j.record.Unsent.Refspec == job.Refspec { // with the store down, a later run sends it
+		job.Unsent = j.record.Unsent.Commit
+	}
+	result, err := updater.Run(ctx, job)
+	if result.Commit != "" || result.Unsent != job.Unsent {
+		if j.record.Unsent = (unsentCommit{}); result.Unsent != "" {
+			j.record.Unsent = unsentCommit{job.Refspec, result.Unsent}
+		}
+		j.table.Save(j.key, j.record)
+	}
+	return result, err
 }

@@ -96,7 +96,9 @@ func (c *Controller) reconcile(ctx context.Context, run *engine.Run) (engine.Res
 	p := &pass{
 		Controller: c, run: run, automation: a, source: source, template: template,
 		scope: scope, decider: c.opts.Images.Decider(), memory: c.recall(run, a.Spec.Interval.Duration),
+		journal: &journal{table: c.journals, key: run.Key},
 	}
+	job.Journal = p.journal
 	var outcome engine.Result
 	if template != nil {
 		outcome, err = p.propose(ctx, job)
@@ -126,6 +128,7 @@ type pass struct {
 	source     *sourcev1.GitRepository
 	// template is nil without pull requests.
 	template *v1alpha1.PullRequestTemplate
+	journal  *journal
 	memory   memory
 	scope    scope
 	decider  *images.Decider
@@ -192,7 +195,7 @@ func (p *pass) commit(ctx context.Context, job automation.Job, revise revision) 
 	}
 	job.BeforePush = func(ctx context.Context, result automation.Result) error { return p.beforePush(ctx, job, result) }
 	for round := 0; ; round++ {
-		result, err := p.opts.Updater.Run(ctx, job)
+		result, err := p.journal.run(ctx, p.opts.Updater, job)
 		if !errors.Is(err, automation.ErrValueChanged) || round == maxRechoices {
 			return result, err
 		}
