@@ -143,6 +143,9 @@ func (c *call) repeatOnce(turn context.Context) *http.Response {
 	if detach() && StatusError(resp) == nil {
 		return resp
 	}
+	if !c.overOwnQuota(resp) {
+		c.host.answered(resp) // it may ask for a pause
+	}
 	resp.Body.Close()
 	return nil
 }
@@ -178,8 +181,7 @@ func (c *call) judge(resp *http.Response, err error) (wait time.Duration, again 
 	if err != nil {
 		return c.judgeFailure(err)
 	}
-	limited := resp.StatusCode == http.StatusTooManyRequests
-	if limited && c.req.Context().Value(ownQuotaKey{}) != nil {
+	if c.overOwnQuota(resp) {
 		c.host.heard()
 		wait, told := RetryAfter(resp.Header)
 		wait = max(wait, shortestPause)
@@ -187,7 +189,7 @@ func (c *call) judge(resp *http.Response, err error) (wait time.Duration, again 
 	}
 	paused, waiting := c.host.answered(resp)
 	switch {
-	case !limited && (!isServerError(resp.StatusCode) || !c.idempotent()), !c.replayable():
+	case resp.StatusCode != http.StatusTooManyRequests && (!isServerError(resp.StatusCode) || !c.idempotent()), !c.replayable():
 		return 0, false
 	case !paused:
 		if wait, again = c.nextWait(); !again {
@@ -199,6 +201,10 @@ func (c *call) judge(resp *http.Response, err error) (wait time.Duration, again 
 	}
 	c.host.gaveUp(c.start, StatusError(resp))
 	return 0, false
+}
+
+func (c *call) overOwnQuota(resp *http.Response) bool {
+	return resp.StatusCode == http.StatusTooManyRequests && c.req.Context().Value(ownQuotaKey{}) != nil
 }
 
 func (c *call) judgeFailure(err error) (wait time.Duration, again bool) {

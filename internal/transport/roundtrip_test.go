@@ -382,6 +382,29 @@ func TestASwallowedReadIsSentAgain(t *testing.T) {
 	}
 }
 
+func TestARepeatThatIsToldToWaitPausesItsHost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		rt, _ := script(Options{}, func(n int, req *http.Request) (*http.Response, error) {
+			if n == 2 {
+				return reply(429, "30")
+			}
+			if n == 1 {
+				time.Sleep(25 * time.Second)
+			}
+			return reply(200, "")
+		})
+		for range 2 {
+			if _, err := ask(t.Context(), rt, "GET", origin); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if took := time.Since(start); took != 50*time.Second {
+			t.Errorf("the next request went after %s", took)
+		}
+	})
+}
+
 // A connection that swallowed one request may swallow the next.
 func TestARepeatHasAConnectionOfItsOwn(t *testing.T) {
 	for _, http2 := range []bool{false, true} {
