@@ -15,6 +15,9 @@ import (
 // maxPages allows for registries that give 100 tags a page.
 const maxPages = maxTags / 100
 
+// tagList ends the path of a list of tags.
+const tagList = "/tags/list"
+
 // eachPage passes the body of resp, and of every page after it, to read, which
 // reports whether it understood.
 //
@@ -91,6 +94,10 @@ func nextPage(resp *http.Response) (string, error) {
 			next, err := resp.Request.URL.Parse(m[1])
 			if err != nil {
 				return "", err
+			}
+			// Artifactory can drop its repository's key from the path, and Nexus can add one.
+			if asked := resp.Request.URL; next.Host == asked.Host && strings.HasSuffix(next.Path, tagList) && strings.HasSuffix(asked.Path, tagList) {
+				next.Path, next.RawPath = asked.Path, asked.RawPath
 			}
 			return next.String(), nil
 		}

@@ -27,6 +27,28 @@ func TestTagsFollowEveryKindOfLink(t *testing.T) {
 	}
 }
 
+func TestALinkCannotNameAnotherRepository(t *testing.T) {
+	for name, link := range map[string]string{
+		"Artifactory": "/v2/app/tags/list?last=a",
+		"Nexus":       "http://HOST/repository/proxy/v2/docker/app/tags/list?last=a",
+	} {
+		host := serve(t, func(w http.ResponseWriter, r *http.Request) {
+			switch {
+			case r.URL.Path != "/v2/docker/app/tags/list":
+				fmt.Fprint(w, `{"tags":["another"]}`)
+			case r.URL.Query().Get("last") == "a":
+				fmt.Fprint(w, `{"tags":["b"]}`)
+			default:
+				w.Header().Set("Link", "<"+strings.Replace(link, "HOST", r.Host, 1)+`>; rel="next"`)
+				fmt.Fprint(w, `{"tags":["a"]}`)
+			}
+		})
+		if tags, err := open(host, "docker/app").Tags(t.Context()); err != nil || !slices.Equal(tags, []string{"b", "a"}) {
+			t.Errorf("%s: got %q, %v", name, tags, err)
+		}
+	}
+}
+
 func TestAFullPageWithoutALinkIsNotTheEnd(t *testing.T) {
 	for _, c := range []struct{ tags, secondStatus, want int }{
 		{999, 500, 999}, {1000, 0, 1000}, {1001, 0, 1001}, {2000, 0, 2000}, {2500, 0, 2500},
