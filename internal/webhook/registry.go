@@ -47,13 +47,13 @@ func identify(header http.Header, fields map[string]json.RawMessage) (sender, bo
 	case has("domain"):
 		return sender{"artifactory", false, artifactoryPushes}, true
 	case has("detail-type"):
-		return sender{"ecr", false, ecrPushes}, true
+		return sender{"ecr", true, ecrPushes}, true
 	case has("message"):
-		return sender{"gar", false, pubSubPushes}, true
+		return sender{"gar", true, pubSubPushes}, true
 	case has("target"):
 		return sender{"acr", false, acrPushes}, true
 	case has("action") && (has("digest") || has("tag")): // a subscription with payload unwrapping
-		return sender{"gar", false, garPushes}, true
+		return sender{"gar", true, garPushes}, true
 	}
 	return sender{}, false
 }

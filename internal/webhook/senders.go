@@ -131,8 +131,9 @@ func quayPushes(_ http.Header, body []byte) (pushes []push, err error) {
 	return pushes, err
 }
 
+// giteaEventName falls back on the event's type, as Forgejo gives a package event no name.
 func giteaEventName(header http.Header) string {
-	return cmp.Or(header.Get("X-Gitea-Event"), header.Get("X-Forgejo-Event"))
+	return cmp.Or(header.Get("X-Gitea-Event"), header.Get("X-Forgejo-Event"), header.Get("X-Forgejo-Event-Type"))
 }
 
 func giteaPushes(header http.Header, body []byte) ([]push, error) {

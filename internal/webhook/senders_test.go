@@ -116,7 +116,10 @@ var registryCases = map[string]senderCase{
 	"Gitea":           {headers: giteaPackage, body: gitea("created", "1.0"), want: []string{"git.example.com team/app 1.0"}},
 	"Gitea, untagged": {headers: giteaPackage, body: gitea("created", digest), want: []string{"git.example.com team/app "}},
 	"Gitea, deleted":  {headers: giteaPackage, body: gitea("deleted", "1.0")},
-	"Forgejo":         {headers: "X-Forgejo-Event: package\nX-Forgejo-Signature: $SHA256", body: gitea("created", "1.0"), want: []string{"git.example.com team/app 1.0"}},
+	"Forgejo":         {headers: "X-Forgejo-Event-Type: package\nX-Forgejo-Signature: $SHA256", body: gitea("created", "1.0"), want: []string{"git.example.com team/app 1.0"}},
+	"Forgejo, form": {
+		headers: "X-Forgejo-Event-Type: package\n" + bearer, body: "payload=" + url.QueryEscape(gitea("created", "1.0")), want: []string{"git.example.com team/app 1.0"},
+	},
 	"Artifactory, mapped": {
 		headers: "X-JFrog-Event-Auth: $TOKEN", body: artifactory("pushed", "mapped"), want: []string{"a.example.com team/app 1.0", "b.example.com virtual/team/app 1.0"},
 	},

@@ -169,7 +169,7 @@ func (h *handler) handshake(w http.ResponseWriter, r *http.Request) {
 
 // unwrapForm returns the JSON of GitHub's and Gitea's form encoding, and any other body as it is.
 func unwrapForm(header http.Header, body []byte) []byte {
-	if header.Get("X-GitHub-Event") == "" || !bytes.HasPrefix(body, []byte("payload=")) {
+	if header.Get("X-GitHub-Event") == "" && giteaEventName(header) == "" || !bytes.HasPrefix(body, []byte("payload=")) {
 		return body
 	}
 	form, _ := url.ParseQuery(string(body)) // a broken form fails as JSON
