@@ -76,6 +76,10 @@ func (f fakeAWS) GetAuthorizationToken(ctx context.Context, c awssdk.Config) (an
 	return &ecr.GetAuthorizationTokenOutput{AuthorizationData: []ecrtypes.AuthorizationData{{AuthorizationToken: &token, ExpiresAt: new(time.Now().Add(12 * time.Hour))}}}, err
 }
 
+func (f fakeAWS) GetPublicAuthorizationToken(ctx context.Context, c awssdk.Config) (any, error) {
+	return f.GetAuthorizationToken(ctx, c)
+}
+
 type fakeGCP struct{ gcp.Implementation }
 
 func (fakeGCP) DefaultTokenSource(context.Context, ...string) (oauth2.TokenSource, error) {
@@ -142,7 +146,11 @@ func TestCloudTokensAreSharedAndRenewed(t *testing.T) {
 			{0, "aws", "123456789012.dkr.ecr.us-east-2.amazonaws.com", "pod in us-east-2 #2"},
 			{time.Minute, "aws", ecrEurope, "pod in eu-west-1 #3"},
 			{0, "aws", ecrEurope + ".other.test", ecrEurope + ".other.test is not a registry of provider aws; use provider generic with a secretRef"},
+			{0, "aws", "123456789012.dkr-ecr.cn-north-1.on.amazonwebservices.com.cn", "pod in cn-north-1 #4"},
+			{0, "aws", "ecr-public.aws.com", "pod in us-east-1 #5"},
 			{0, "gcp", "europe-docker.pkg.dev", "google"},
+			{0, "gcp", "docker.me-central2.rep.pkg.dev", "google"},
+			{0, "gcp", "docker.me-central2.rep.pkg.dev.other.test", "docker.me-central2.rep.pkg.dev.other.test is not a registry of provider gcp; use provider generic with a secretRef"},
 		} {
 			time.Sleep(step.wait)
 			if got := cloudPassword(t.Context(), r.in(fixture{}, "team"), step.provider, "", step.host); got != step.want {

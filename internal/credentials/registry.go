@@ -160,14 +160,25 @@ func (s scope) cloudRegistry(ctx context.Context, provider, account string, via 
 // must not go to a host that only has such a name inside its own.
 var ecrHost = regexp.MustCompile(`^(public\.ecr\.aws|\d+\.dkr[.-]ecr(-fips)?\.[a-z0-9-]+\.(amazonaws\.(com|com\.cn|eu)|sc2s\.sgov\.gov|c2s\.ic\.gov|cloud\.adc-e\.uk|csp\.hci\.ic\.gov|on\.aws))(:443)?$`)
 
+// hostAliases turn the dual-stack and regional names of registries into the ones that the library knows.
+var hostAliases = map[*regexp.Regexp]string{
+	regexp.MustCompile(`^ecr-public\.aws\.com$`):                                         "public.ecr.aws",
+	regexp.MustCompile(`^(\d+)\.dkr-ecr\.([a-z0-9-]+)\.on\.amazonwebservices\.com\.cn$`): "$1.dkr.ecr.$2.amazonaws.com.cn",
+	regexp.MustCompile(`^docker\.([a-z0-9-]+)\.rep\.pkg\.dev$`):                          "$1-docker.pkg.dev",
+}
+
 func (c cloud) registryLogin(ctx context.Context, host string) (registry.Login, error) {
+	known := host
+	for alias, name := range hostAliases {
+		known = alias.ReplaceAllString(known, name)
+	}
 	// Registries that one login is good for, such as a region's, give one result.
-	group, err := c.provider.ParseArtifactRepository(host)
-	if err != nil || c.provider.GetName() == aws.ProviderName && !ecrHost.MatchString(host) {
+	group, err := c.provider.ParseArtifactRepository(known)
+	if err != nil || c.provider.GetName() == aws.ProviderName && !ecrHost.MatchString(known) {
 		return registry.Login{}, fmt.Errorf("%s is not a registry of provider %s; use provider generic with a secretRef", host, c.provider.GetName())
 	}
 	issued, err := cloudToken(ctx, c, "registry "+group, func(ctx context.Context) (*auth.ArtifactRegistryCredentials, error) {
-		return auth.GetArtifactRegistryCredentials(ctx, c.provider, host, c.options...)
+		return auth.GetArtifactRegistryCredentials(ctx, c.provider, known, c.options...)
 	})
 	if err != nil {
 		return registry.Login{}, err
