@@ -3,6 +3,7 @@ package choose
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 	"time"
@@ -118,7 +119,7 @@ func TestMemoryIsBounded(t *testing.T) {
 
 func TestMerge(t *testing.T) {
 	at := func(digest string, hour int) sighting {
-		return sighting{Digest: digest, Since: start.Add(time.Duration(hour) * time.Hour)}
+		return sighting{clock: clock{digest, start.Add(time.Duration(hour) * time.Hour)}}
 	}
 	stored := Memory{Chosen: []string{"a", "b"}, Seen: map[string]sighting{"same": at("x", 1), "ours": at("x", 1), "theirs": at("y", 3), "kept": at("x", 1)}}
 	ours := Memory{Chosen: []string{"a", "c"}, Seen: map[string]sighting{"same": at("x", 2), "ours": at("y", 2), "theirs": at("x", 2)}}
@@ -133,6 +134,40 @@ func TestMerge(t *testing.T) {
 	}
 	if other := Merge(stored, Memory{Repository: "other"}); len(other.Seen)+len(other.Chosen) > 0 {
 		t.Errorf("another repository inherits %+v", other)
+	}
+}
+
+func TestSharedClocks(t *testing.T) {
+	at := func(digest string, hour int) clock { return clock{digest, start.Add(time.Duration(hour) * time.Hour)} }
+	shared := Clocks{Tags: map[string]clock{"same": at("x", 1), "ours": at("x", 1), "theirs": at("y", 3), "new": at("x", 1), "filtered": at("x", 1)}}
+	memory := Memory{}
+	for tag, c := range map[string]clock{"same": at("x", 2), "ours": at("y", 2), "theirs": at("x", 2), "dry": {Digest: "x"}} {
+		memory.note(tag, sighting{clock: c, Pass: &pass{}})
+	}
+	memory.Learn(shared, func(tag string) bool { return tag != "filtered" })
+	if _, ok := memory.Seen["filtered"]; ok || memory.Seen["same"].Pass == nil || memory.Seen["theirs"].Pass != nil {
+		t.Errorf("learnt %+v", memory.Seen)
+	}
+	stored := Clocks{Tags: maps.Clone(shared.Tags)}
+	if !memory.Teach(&shared) || memory.Teach(&shared) {
+		t.Error("only the first lesson is news")
+	}
+	want := map[string]clock{"same": at("x", 1), "ours": at("y", 2), "theirs": at("y", 3), "new": at("x", 1), "filtered": at("x", 1)}
+	for _, got := range []Clocks{shared, MergeClocks(stored, shared), MergeClocks(shared, stored)} {
+		if !maps.Equal(got.Tags, want) {
+			t.Errorf("got %+v", got.Tags)
+		}
+	}
+
+	for i := range 2 * maxShared {
+		shared.Tags[fmt.Sprint(i)] = at("x", 4+i)
+	}
+	if memory.Teach(&shared); len(shared.Tags) != 4+maxShared || shared.Tags["same"] != want["same"] {
+		t.Errorf("%d clocks are kept", len(shared.Tags))
+	}
+	other := Memory{Repository: "other"}
+	if other.Learn(shared, func(string) bool { return true }); len(other.Seen) > 0 {
+		t.Errorf("another repository inherits %d clocks", len(other.Seen))
 	}
 }
 

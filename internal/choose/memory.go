@@ -1,7 +1,6 @@
 package choose
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -29,12 +28,10 @@ type Memory struct {
 	Seen   map[string]sighting `json:"seen,omitempty"`
 }
 
-// sighting is the digest last seen under a tag.
+// sighting is the digest last seen under a tag, with the verdict on it.
 type sighting struct {
-	Digest string `json:"digest"`
-	// Since is zero in a dry run.
-	Since time.Time `json:"since,omitzero"`
-	Pass  *pass     `json:"pass,omitempty"`
+	clock
+	Pass *pass `json:"pass,omitempty"`
 	// A refusal is not stored: a new process looks again, and retries write nothing.
 	refusal *refusal
 }
@@ -104,14 +101,5 @@ func (m *Memory) Doubt(tag string) {
 
 // prune drops the oldest sightings that are not among the visited.
 func (m *Memory) prune(visited map[string]bool) {
-	if len(m.Seen) <= maxSpare {
-		return
-	}
-	spare := slices.DeleteFunc(slices.Collect(maps.Keys(m.Seen)), func(tag string) bool { return visited[tag] })
-	slices.SortFunc(spare, func(a, b string) int {
-		return cmp.Or(m.Seen[b].Since.Compare(m.Seen[a].Since), strings.Compare(b, a))
-	})
-	for _, tag := range spare[min(maxSpare, len(spare)):] {
-		delete(m.Seen, tag)
-	}
+	pruneOldest(m.Seen, maxSpare, func(tag string) bool { return visited[tag] })
 }

@@ -6,8 +6,10 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/objects"
@@ -46,6 +48,26 @@ func TestAChartInARegistry(t *testing.T) {
 		t.Errorf("latestRef = %+v", st.LatestRef)
 	}
 	w.wantEdit("version: 1.1.0"+chartMark, "version: 1.3.0+up1"+chartMark, reason.Unpinned)
+}
+
+func TestEachChartOfARepositoryHasItsClocks(t *testing.T) {
+	w := newWorld(t)
+	w.put(helmRepository, `type: oci, url: "oci://REG/team/"`)
+	w.put(prodGate, "minimumAge: 2h")
+	charts := []string{"web", "api"}
+	for _, prefix := range []string{"old-", "new-"} {
+		for _, chart := range charts {
+			if prefix == "old-" {
+				w.registry.Seed(t, "team/"+chart, "1.1.0")
+			}
+			w.put(key(objects.ChartPolicy, prefix+chart), strings.Replace(chartSpec, "web", chart, 1))
+		}
+		w.pass()
+		w.clock.Add(int64(2 * time.Hour))
+	}
+	for _, chart := range charts {
+		w.wantChoice(key(objects.ChartPolicy, "new-"+chart), "1.1.0")
+	}
 }
 
 func TestAChartInAnIndex(t *testing.T) {

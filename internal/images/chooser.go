@@ -97,9 +97,10 @@ type outcome struct {
 
 // chooser is the state of one policy.
 type chooser struct {
-	// memory and loaded belong to the policy's run.
-	memory choose.Memory
-	loaded bool
+	// memory, loaded and shared belong to the policy's run. Shared says that
+	// the memory's clocks have been exchanged with the repository's.
+	memory         choose.Memory
+	loaded, shared bool
 
 	// outcome and doubted are guarded by Controller.mu. A doubted tag failed its
 	// last look before a push.

@@ -10,6 +10,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"hash/maphash"
 	"log/slog"
 	"sync"
 	"time"
@@ -75,6 +76,7 @@ type Controller struct {
 	feeds    *feeds
 	tagSets  *state.Table[tagSet]
 	memories *state.Table[choose.Memory]
+	clocks   *sharedClocks
 
 	mu       sync.Mutex
 	scans    map[objects.Key]*repositoryScan
@@ -92,6 +94,7 @@ func New(o Options) *Controller {
 		feeds:    newFeeds(o),
 		tagSets:  state.NewTable[tagSet](o.State, "tags"),
 		memories: state.NewTable[choose.Memory](o.State, "choice"),
+		clocks:   &sharedClocks{keeper: o.State, seed: maphash.MakeSeed()},
 		scans:    map[objects.Key]*repositoryScan{},
 		choosers: map[objects.Key]*chooser{},
 	}

@@ -96,11 +96,13 @@ func (r *policyRun) occasion(o *outcome, gated bool) (choose.Occasion, bool) {
 }
 
 func (r *policyRun) choose(ctx context.Context, o *outcome, gates []choose.Gate, occasion choose.Occasion) error {
-	if err := r.recall(ctx); err != nil {
-		if i := slices.IndexFunc(gates, func(g choose.Gate) bool { return g.MinimumAge > 0 }); i >= 0 {
-			return status.Fail(gateBlockedReason, reason.New(reason.ClocksUnreadable,
-				"ImageGate %s holds every tag until the first-seen times can be read: %v", gates[i].Name, err).Err(err))
-		}
+	ageGate := slices.IndexFunc(gates, func(g choose.Gate) bool { return g.MinimumAge > 0 })
+	if err := r.recall(ctx); err != nil && ageGate >= 0 {
+		return status.Fail(gateBlockedReason, reason.New(reason.ClocksUnreadable,
+			"ImageGate %s holds every tag until the first-seen times can be read: %v", gates[ageGate].Name, err).Err(err))
+	}
+	if ageGate >= 0 && (!r.chooser.shared || o.inputs != r.before.inputs || r.Cause&engine.Start != 0) {
+		r.shareClocks(ctx, o)
 	}
 	if r.Cause&engine.Urgent != 0 {
 		ctx = transport.Urgent(ctx)
@@ -120,6 +122,9 @@ func (r *policyRun) choose(ctx context.Context, o *outcome, gates []choose.Gate,
 		Name: r.name, Policy: o.Policy, Tags: r.contenders(o, gates), Ranked: ranked, Gates: gates, Source: r.source, Login: r.place.login,
 		Occasion: occasion, Reflect: r.reflect, Pushed: pushed, Now: o.chosenAt, DryRun: r.options.DryRun,
 	}, memory)
+	if ageGate >= 0 && memory.Started(o.chosenAt) {
+		r.shareClocks(ctx, o)
+	}
 	if len(memory.Seen) > 0 {
 		r.memories.Save(r.Key, *memory)
 	} else if len(memory.Chosen) > 0 {
@@ -155,6 +160,11 @@ func (r *policyRun) recall(ctx context.Context) error {
 		ch.memory = choose.Merge(stored, ch.memory)
 	}
 	return err
+}
+
+// shareClocks may fail: the policy's own clocks are never too old, and the next choice tries again.
+func (r *policyRun) shareClocks(ctx context.Context, o *outcome) {
+	r.chooser.shared = r.clocks.exchange(ctx, r.subject, o.Policy, &r.chooser.memory) == nil
 }
 
 // carryOver keeps what stays true from one choice to the next.

@@ -323,6 +323,33 @@ func TestClocks(t *testing.T) {
 		w.settle(webPolicy)
 		w.wantChoice(webPolicy, "1.1.0")
 	})
+	t.Run("a second policy takes over the clocks", func(t *testing.T) {
+		w, second := aged(t), key(objects.ImagePolicy, "second")
+		for i := range 25 { // they push 1.1.0 below the ranks that start a clock
+			w.pass()
+			if i == 0 {
+				later(w, 2)
+			}
+			w.push(fmt.Sprint("1.2.", i))
+		}
+		w.put(second, `imageRepositoryRef: {name: web}, policy: {semver: {range: "1.x"}}`)
+		for _, w.options.DryRun = range []bool{true, false} {
+			w.pass()
+			w.wantChoice(second, "1.1.0")
+			if s := w.standing(second); len(s.Warnings) > 0 || !s.Choice.FirstSeen.Equal(w.standing(webPolicy).Choice.FirstSeen) {
+				t.Errorf("standing: %+v", s)
+			}
+		}
+	})
+	t.Run("a clock that is taken over is for one digest", func(t *testing.T) {
+		w, second := aged(t), key(objects.ImagePolicy, "second")
+		w.serve()
+		later(w, 2)
+		w.push("1.1.0")
+		w.put(second, `imageRepositoryRef: {name: web}, policy: {semver: {range: "1.x"}}`)
+		w.pass()
+		w.wantHeldBack(second, "1.1.0 TooYoung")
+	})
 	t.Run("the policy wakes by itself", func(t *testing.T) {
 		w := aged(t)
 		w.options.Now = nil
