@@ -168,6 +168,15 @@ func (k *Keeper) load(ctx context.Context, key storage.Key) ([]byte, error) {
 	return stored.Data, nil
 }
 
+// markUnread notes that a record's next save will not come from its stored value.
+func (k *Keeper) markUnread(key storage.Key) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	last := k.known[key]
+	last.merged = true
+	k.known[key] = last
+}
+
 // list finds out, once, which records exist.
 func (k *Keeper) list(ctx context.Context) error {
 	k.listing.Lock()

@@ -260,6 +260,26 @@ func TestStoreThatIsDownAtStart(t *testing.T) {
 	})
 }
 
+func TestASaveAfterAFailedLoadIsMerged(t *testing.T) {
+	inBubble(t, func(t *testing.T, dir string, next func() process) {
+		for name, want := range map[string][]string{"history": {"1", "2"}, "plain": {"2"}} {
+			p := next()
+			if name == "history" {
+				p.tags.Merge = union
+			}
+			p.save(name, "1")
+			root := filepath.Join(dir, "default")
+			p.ok(errors.Join(os.Rename(root, root+".away"), os.WriteFile(root, nil, 0o600)))
+			if _, _, err := p.tags.Load(t.Context(), key(name)); err == nil {
+				t.Fatal("an outage passed for an empty store")
+			}
+			p.ok(errors.Join(os.Remove(root), os.Rename(root+".away", root)))
+			p.save(name, "2")
+			next().want(name, want...)
+		}
+	})
+}
+
 func TestDamagedAndNewerRecords(t *testing.T) {
 	inBubble(t, func(t *testing.T, dir string, next func() process) {
 		p := next()

@@ -17,8 +17,8 @@ import (
 // Table holds one value, as JSON, for each object.
 type Table[T any] struct {
 	// Merge joins the stored value with ours when ours was not derived from it:
-	// another process wrote it, or it was never loaded. Set it, before first
-	// use, for values that hold history.
+	// another process wrote it, or its load failed or never happened. Set it,
+	// before first use, for values that hold history.
 	//
 	// Without it, a record that was never loaded is replaced. If another process
 	// has written since the load, its value stays, ours is dropped with a
@@ -51,6 +51,9 @@ func (t *Table[T]) Load(ctx context.Context, object objects.Key) (T, bool, error
 	var value, none T
 	key := StoreKey(object, t.part)
 	data, err := t.keeper.load(ctx, key)
+	if err != nil && t.Merge != nil {
+		t.keeper.markUnread(key)
+	}
 	if data == nil {
 		return none, false, err
 	}
