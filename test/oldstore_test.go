@@ -23,6 +23,12 @@ var writeStore = flag.String("write-store", "", "`name` of a store to add to "+o
 
 var storedSources = map[objects.Kind]string{objects.GitRepository: "fleet", objects.OCIRepository: "config", objects.HelmChart: "web"}
 
+// agedPolicy returns a policy whose tags never come of age, with its gate.
+func agedPolicy(name string) string {
+	return strings.Replace(harness.Object(objects.ImagePolicy, name, "imageRepositoryRef: {name: web}, policy: {semver: {range: 1.x}}"), "metadata: {", "metadata: {labels: {gate: "+name+"}, ", 1) +
+		harness.Object(objects.ImageGate, name, "minimumAge: 1000000h, policySelector: {matchLabels: {gate: %s}}", name)
+}
+
 func TestOldStoresAreServed(t *testing.T) {
 	t.Parallel()
 	if *writeStore != "" {
@@ -46,8 +52,10 @@ func serveOldStore(t *testing.T, fixture string) {
 
 	// The upstreams are long gone, so everything is suspended, and all comes from the store.
 	door.Apply(t, "objects", strings.ReplaceAll(readText(t, filepath.Join(fixture, "objects.yaml")), "\nspec: {", "\nspec: {suspend: true, "))
+	door.Apply(t, "aged", agedPolicy("renamed"))
 	server := user.Serve(t, door, "--store", store)
 	server.AwaitReady(t, objects.ImagePolicy, "web", "1.1.0")
+	server.AwaitReady(t, objects.ImagePolicy, "renamed", "was first seen at")
 	for line := range strings.Lines(readText(t, filepath.Join(fixture, "artifacts.txt"))) {
 		digest, path, _ := strings.Cut(strings.TrimSpace(line), " ")
 		harness.Fetch(t, &meta.Artifact{URL: server.URL() + path, Digest: digest})
@@ -61,7 +69,7 @@ func serveOldStore(t *testing.T, fixture string) {
 	user.Expect(t, 0, "store", "verify", "--store", store)
 }
 
-// addStore has the binary make a bump and store three artifacts.
+// addStore has the binary make a bump, start clocks and store three artifacts.
 func addStore(t *testing.T, fixture string) {
 	fixture, err := filepath.Abs(fixture)
 	if err != nil {
@@ -78,6 +86,7 @@ func addStore(t *testing.T, fixture string) {
 		harness.Object(objects.HelmRepository, "charts", "type: oci, url: 'oci://%s/charts'", p.host) +
 		harness.Object(objects.HelmChart, "web", "chart: web, sourceRef: {kind: HelmRepository, name: charts}, interval: 1h")
 	door.Apply(t, "objects", s.objects)
+	door.Apply(t, "aged", agedPolicy("aged"))
 
 	store := filepath.Join(fixture, "store")
 	user.Expect(t, 0, "run", "-f", door.Dir, "--store", store)
