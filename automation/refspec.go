@@ -2,6 +2,7 @@ package automation
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/tagtide/tagtide/gitremote"
@@ -9,34 +10,48 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// pushRefspec sends a commit of the push branch on to the refspec's destination, unless that has no need of it.
+// pushRefspec sends a commit of the push branch on to the refspec's destination,
+// unless the destination has it, or the branch no longer does.
 func (r *run) pushRefspec(ctx context.Context, commit git.Hash) error {
 	tip, err := r.repo.Fetch(ctx, gitremote.Ref{Branch: r.branch})
-	if err != nil {
+	if errors.Is(err, git.ErrNoRef) {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	old := r.repo.Listed(r.target)
+	old, retry := r.repo.Listed(r.target), r.result.Commit == ""
 	// Gerrit never lists such a destination, and refuses a commit that it has been sent before.
 	if old == commit || strings.HasPrefix(r.target, "refs/for/") && r.repo.InReview(commit) {
 		return nil
 	}
-	if tip.Commit != commit {
-		// The branch has gone on. Its newer commits are not ours to send, and the
-		// destination may have followed some of them.
-		if kept, err := r.repo.Descends(ctx, tip, commit); !kept {
-			return err
-		}
-		if tip.Commit = old; r.repo.Has(old) {
-			if passed, err := r.repo.Descends(ctx, tip, commit); passed || err != nil {
-				return err
-			}
-		}
-		tip.Commit = commit
-	}
-	if err := r.mayReplace(ctx, old, tip); err != nil {
+	if kept, err := r.repo.Descends(ctx, tip, commit); !kept {
 		return err
 	}
-	return r.update(ctx, git.Update{Ref: r.target, Old: old, New: commit, Options: r.PushOptions})
+	if !old.IsZero() && (retry || tip.Commit != commit) {
+		destination, err := r.repo.Fetch(ctx, gitremote.Ref{Name: r.target})
+		if err != nil {
+			return err
+		}
+		if passed, err := r.repo.Descends(ctx, destination, commit); passed || err != nil {
+			return err
+		}
+		old = destination.Commit
+	}
+
+	// Others' newer commits go along only if they are what merges the destination in.
+	next := tip
+	next.Commit = commit
+	err = r.mayReplace(ctx, old, next)
+	if why, _ := reason.Of(err); why.Code == reason.GitForeignCommit && next != tip {
+		next, err = tip, r.mayReplace(ctx, old, tip)
+	}
+	if err == nil && retry && r.BeforePush != nil {
+		err = r.BeforePush(ctx, r.result)
+	}
+	if err != nil {
+		return err
+	}
+	return r.update(ctx, git.Update{Ref: r.target, Old: old, New: next.Commit, Options: r.PushOptions})
 }
 
 // mayReplace fails if moving the refspec's destination from old to v would lose someone's commit.

@@ -1,6 +1,7 @@
 package updates
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -20,6 +21,7 @@ type journalRecord struct {
 }
 
 // An unsentCommit is on the push branch, but its push to a refspec has failed.
+// One with only a refspec says that nothing is unsent, and the zero value says nothing.
 type unsentCommit struct {
 	Refspec string `json:"refspec"`
 	Commit  string `json:"commit"`
@@ -47,7 +49,7 @@ func newJournalTable(keeper *state.Keeper) *state.Table[journalRecord] {
 				stored.add(branch, entry)
 			}
 		}
-		stored.Unsent = ours.Unsent
+		stored.Unsent = cmp.Or(ours.Unsent, stored.Unsent)
 		return stored
 	}
 	return table
@@ -97,9 +99,7 @@ func (j *journal) run(ctx context.Context, updater *automation.Updater, job auto
 	}
 	result, err := updater.Run(ctx, job)
 	if result.Commit != "" || result.Unsent != job.Unsent {
-		if j.record.Unsent = (unsentCommit{}); result.Unsent != "" {
-			j.record.Unsent = unsentCommit{job.Refspec, result.Unsent}
-		}
+		j.record.Unsent = unsentCommit{job.Refspec, result.Unsent}
 		j.table.Save(j.key, j.record)
 	}
 	return result, err
