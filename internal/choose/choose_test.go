@@ -117,14 +117,35 @@ func TestMemoryIsBounded(t *testing.T) {
 	}
 }
 
-func TestMerge(t *testing.T) {
-	at := func(digest string, hour int) sighting {
-		return sighting{clock: clock{digest, start.Add(time.Duration(hour) * time.Hour)}}
+// seenAt returns a clock that started at an hour, and after the next if one is given.
+func seenAt(digest string, hours ...int) clock {
+	c := clock{Digest: digest, Since: start.Add(time.Duration(hours[0]) * time.Hour)}
+	if len(hours) > 1 {
+		c.After = start.Add(time.Duration(hours[1]) * time.Hour)
 	}
+	return c
+}
+
+func TestJoiningClocks(t *testing.T) {
+	for name, c := range map[string]struct{ a, b, want clock }{
+		"two saw one change":     {seenAt("y", 2, 1), seenAt("y", 9, 1), seenAt("y", 2, 1)},
+		"one saw a change back":  {seenAt("x", 1), seenAt("x", 9, 2), seenAt("x", 9, 2)},
+		"one saw two more":       {seenAt("y", 2, 1), seenAt("y", 9, 5), seenAt("y", 9, 5)},
+		"one came after it":      {seenAt("x", 5), seenAt("x", 9, 2), seenAt("x", 5, 2)},
+		"a dry run saw a change": {seenAt("x", 1), clock{Digest: "y"}, seenAt("x", 1)},
+	} {
+		if ab, ba := c.a.join(c.b), c.b.join(c.a); ab != c.want || ba != c.want {
+			t.Errorf("%s: got %+v and %+v", name, ab, ba)
+		}
+	}
+}
+
+func TestMerge(t *testing.T) {
+	at := func(digest string, hours ...int) sighting { return sighting{clock: seenAt(digest, hours...)} }
 	stored := Memory{Chosen: []string{"a", "b"}, Seen: map[string]sighting{"same": at("x", 1), "ours": at("x", 1), "theirs": at("y", 3), "kept": at("x", 1)}}
 	ours := Memory{Chosen: []string{"a", "c"}, Seen: map[string]sighting{"same": at("x", 2), "ours": at("y", 2), "theirs": at("x", 2)}}
 	got := Merge(stored, ours)
-	for tag, want := range map[string]sighting{"same": at("x", 1), "ours": at("y", 2), "theirs": at("y", 3), "kept": at("x", 1)} {
+	for tag, want := range map[string]sighting{"same": at("x", 1), "ours": at("y", 2, 1), "theirs": at("y", 3, 2), "kept": at("x", 1)} {
 		if got.Seen[tag] != want {
 			t.Errorf("%s = %+v; want %+v", tag, got.Seen[tag], want)
 		}
@@ -138,7 +159,7 @@ func TestMerge(t *testing.T) {
 }
 
 func TestSharedClocks(t *testing.T) {
-	at := func(digest string, hour int) clock { return clock{digest, start.Add(time.Duration(hour) * time.Hour)} }
+	at := seenAt
 	shared := Clocks{Tags: map[string]clock{"same": at("x", 1), "ours": at("x", 1), "theirs": at("y", 3), "new": at("x", 1), "filtered": at("x", 1)}}
 	memory := Memory{}
 	for tag, c := range map[string]clock{"same": at("x", 2), "ours": at("y", 2), "theirs": at("x", 2), "dry": {Digest: "x"}} {
@@ -152,7 +173,7 @@ func TestSharedClocks(t *testing.T) {
 	if !memory.Teach(&shared) || memory.Teach(&shared) {
 		t.Error("only the first lesson is news")
 	}
-	want := map[string]clock{"same": at("x", 1), "ours": at("y", 2), "theirs": at("y", 3), "new": at("x", 1), "filtered": at("x", 1)}
+	want := map[string]clock{"same": at("x", 1), "ours": at("y", 2, 1), "theirs": at("y", 3, 2), "new": at("x", 1), "filtered": at("x", 1)}
 	for _, got := range []Clocks{shared, MergeClocks(stored, shared), MergeClocks(shared, stored)} {
 		if !maps.Equal(got.Tags, want) {
 			t.Errorf("got %+v", got.Tags)

@@ -23,17 +23,43 @@ type clock struct {
 	Digest string `json:"digest"`
 	// Since is zero in a dry run.
 	Since time.Time `json:"since,omitzero"`
+	// After is a time at which the tag had another digest. What was seen before it no longer counts.
+	After time.Time `json:"after,omitzero"`
 }
 
-// beats reports whether c knows better than other: it saw the same digest earlier, or another one later.
-func (c clock) beats(other clock) bool {
+// join returns what two clocks of one tag come to: of two digests the later, and
+// of two sightings of one digest the earlier, unless another digest came between.
+func (c clock) join(other clock) clock {
 	switch {
-	case c.Since.IsZero() || other.Since.IsZero():
-		return !c.Since.IsZero()
-	case c.Digest == other.Digest:
-		return c.Since.Before(other.Since)
+	case other.Since.IsZero():
+	case c.Since.IsZero():
+		return other
+	case c.Digest != other.Digest:
+		if other.Since.After(c.Since) {
+			c, other = other, c
+		}
+		if other.Since.After(c.After) {
+			c.After = other.Since
+		}
+	default:
+		if other.After.After(c.After) {
+			c.After = other.After
+		}
+		if c.Since.Before(c.After) || other.Since.Before(c.Since) && !other.Since.Before(c.After) {
+			c.Since = other.Since
+		}
 	}
-	return c.Since.After(other.Since)
+	return c
+}
+
+// join keeps the verdict that is on the digest which stands, and s's if both are.
+func (s sighting) join(other sighting) sighting {
+	joined := s.clock.join(other.clock)
+	if joined.Digest != s.Digest {
+		s = other
+	}
+	s.clock = joined
+	return s
 }
 
 // MergeClocks joins stored clocks with ones that grew without them.
@@ -44,27 +70,21 @@ func MergeClocks(stored, ours Clocks) Clocks {
 	merged := Clocks{Repository: ours.Repository, Tags: map[string]clock{}}
 	for _, tags := range []map[string]clock{stored.Tags, ours.Tags} {
 		for tag, c := range tags {
-			if c.beats(merged.Tags[tag]) {
-				merged.Tags[tag] = c
-			}
+			merged.Tags[tag] = merged.Tags[tag].join(c)
 		}
 	}
 	pruneOldest(merged.Tags, maxShared, func(tag string) bool { return !ours.Tags[tag].Since.IsZero() })
 	return merged
 }
 
-// Learn takes over the clocks of the tags that a policy admits, where they know better.
+// Learn takes in the clocks of the tags that a policy admits.
 func (m *Memory) Learn(shared Clocks, admits func(tag string) bool) {
 	if shared.Repository != m.Repository {
 		return
 	}
 	for tag, c := range shared.Tags {
-		if s := m.Seen[tag]; c.beats(s.clock) && admits(tag) {
-			if s.Digest != c.Digest {
-				s = sighting{}
-			}
-			s.clock = c
-			m.note(tag, s)
+		if admits(tag) {
+			m.note(tag, m.Seen[tag].join(sighting{clock: c}))
 		}
 	}
 }
@@ -75,8 +95,8 @@ func (m *Memory) Teach(shared *Clocks) (changed bool) {
 		*shared = Clocks{Repository: m.Repository, Tags: map[string]clock{}}
 	}
 	for tag, s := range m.Seen {
-		if s.beats(shared.Tags[tag]) {
-			shared.Tags[tag], changed = s.clock, true
+		if joined := shared.Tags[tag].join(s.clock); joined != shared.Tags[tag] {
+			shared.Tags[tag], changed = joined, true
 		}
 	}
 	pruneOldest(shared.Tags, maxShared, func(tag string) bool { return !m.Seen[tag].Since.IsZero() })

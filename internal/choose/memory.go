@@ -62,14 +62,7 @@ func Merge(stored, ours Memory) Memory {
 	}
 	maps.Copy(merged.Seen, stored.Seen)
 	for tag, our := range ours.Seen {
-		their, ok := merged.Seen[tag]
-		if ok && their.Digest != our.Digest && their.Since.After(our.Since) {
-			continue
-		}
-		if ok && their.Digest == our.Digest && (our.Since.IsZero() || their.Since.Before(our.Since)) {
-			our.Since = their.Since
-		}
-		merged.Seen[tag] = our
+		merged.Seen[tag] = our.join(stored.Seen[tag])
 	}
 	return merged
 }

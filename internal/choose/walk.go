@@ -138,7 +138,7 @@ func (w *walk) try(ctx context.Context, tag string) error {
 		return err
 	}
 	if digest != s.Digest {
-		s = sighting{clock: clock{Digest: digest}}
+		s = sighting{clock: clock{Digest: digest, After: s.Since}}
 		if !w.DryRun {
 			s.Since = w.Now
 		}

@@ -162,7 +162,7 @@ func (r *policyRun) recall(ctx context.Context) error {
 	return err
 }
 
-// shareClocks may fail: the policy's own clocks are never too old, and the next choice tries again.
+// shareClocks may fail: the policy goes by its own clocks, and its next choice tries again.
 func (r *policyRun) shareClocks(ctx context.Context, o *outcome) {
 	r.chooser.shared = r.clocks.exchange(ctx, r.subject, o.Policy, &r.chooser.memory) == nil
 }

@@ -350,6 +350,24 @@ func TestClocks(t *testing.T) {
 		w.pass()
 		w.wantHeldBack(second, "1.1.0 TooYoung")
 	})
+	t.Run("a digest that comes back starts again", func(t *testing.T) {
+		w, second := aged(t), key(objects.ImagePolicy, "second")
+		w.put(second, `imageRepositoryRef: {name: web}, policy: {semver: {range: "1.x"}}`)
+		first := w.push("1.1.0")
+		w.push("2.0.0") // the other policy stops here, and keeps its old sighting of 1.1.0
+		w.pass()
+		later(w, 2)
+		w.push("1.1.0")
+		w.pass()
+		later(w, 2)
+		if err := crane.Tag(w.expand("REG/team/web@"+first), "1.1.0"); err != nil {
+			t.Fatal(err)
+		}
+		for range 3 {
+			w.pass()
+			w.wantHeldBack(second, "1.1.0 TooYoung")
+		}
+	})
 	t.Run("the policy wakes by itself", func(t *testing.T) {
 		w := aged(t)
 		w.options.Now = nil
