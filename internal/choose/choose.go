@@ -1,7 +1,7 @@
 // Package choose turns a ranking into a choice by walking it through gates, and
 // a choice into a decision for each group of markers. It knows no Kubernetes
-// type, keeps nothing between calls but the [Memory] that it is handed, and
-// reads no clock.
+// type, keeps nothing between calls but the [Memory] and [Verdicts] that it
+// is handed, and reads no clock.
 package choose
 
 import (
@@ -154,6 +154,13 @@ type Request struct {
 	// Login identifies the credentials of Source. No verdict outlives them.
 	Login    string
 	Occasion Occasion
+	// Verdicts, if set, are shared with the other policies of the same Tenant.
+	// Listing identifies the scan that Tags come from: a refusal since then knows its news.
+	Verdicts *Verdicts
+	Tenant   string
+	Listing  uint64
+	// Afresh takes no verdict from others.
+	Afresh bool
 	// Reflect, if set, finds the digest to write beside a tag that no gate has resolved.
 	Reflect func(ctx context.Context, tag string) (string, error)
 	// Pushed lists the tags that webhooks have named since the last choice.

@@ -42,6 +42,38 @@ func (*amd64Only) Verify(context.Context, *verify.Verifier, string, string) (ver
 	return verify.Evidence{}, verify.ErrRefused
 }
 
+func TestWhoSharesAVerdict(t *testing.T) {
+	for name, c := range map[string]struct {
+		change func(*Request, *Memory)
+		// pass and refusal are the looks that a second policy takes, after the first has reached such a verdict.
+		pass, refusal int
+	}{
+		"the same news":      {func(*Request, *Memory) {}, 0, 0},
+		"later news":         {func(r *Request, _ *Memory) { r.Listing++ }, 0, 1},
+		"a later scan":       {func(r *Request, _ *Memory) { r.Listing, r.Occasion = 2, Scan }, 0, 0},
+		"an hour later":      {func(r *Request, _ *Memory) { r.Now, r.Occasion = start.Add(time.Hour), Timer }, 1, 1},
+		"asked to look":      {func(r *Request, _ *Memory) { r.Afresh = true }, 1, 1},
+		"another tenant":     {func(r *Request, _ *Memory) { r.Tenant = "other" }, 1, 1},
+		"another login":      {func(r *Request, _ *Memory) { r.Login = "other" }, 1, 1},
+		"another gate":       {func(r *Request, _ *Memory) { r.Gates = []Gate{{Platforms: []string{"linux/s390x"}}} }, 1, 1},
+		"another repository": {func(_ *Request, m *Memory) { m.Repository = "other" }, 1, 1},
+	} {
+		for platform, want := range map[string]int{"linux/amd64": c.pass, "linux/arm64": c.refusal} {
+			source, second := &amd64Only{}, &Memory{}
+			req := Request{
+				Policy: anyRelease(t), Tags: []string{"1.0.0"}, Source: source, Gates: []Gate{{Platforms: []string{platform}}},
+				Now: start, Occasion: News, Verdicts: NewVerdicts(), Listing: 1,
+			}
+			_, first := Choose(t.Context(), req, &Memory{})
+			c.change(&req, second)
+			_, err := Choose(t.Context(), req, second)
+			if looks := source.inspected - 1; looks != want || looks == 0 && (err == nil) != (first == nil) {
+				t.Errorf("%s, %s: %d looks, and %v after %v", name, platform, looks, err, first)
+			}
+		}
+	}
+}
+
 func TestRefusalsBackOff(t *testing.T) {
 	var memory Memory
 	source := &amd64Only{}

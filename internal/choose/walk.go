@@ -13,7 +13,6 @@ import (
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
-	"github.com/tagtide/tagtide/verify"
 )
 
 const (
@@ -24,11 +23,6 @@ const (
 	maxClocks = 20
 	// maxEager is how many refused tags get a new look between scans.
 	maxEager = 3
-
-	passLifetime = time.Hour
-	// A refusal gets a new look after a third of its age, within these bounds.
-	minBackoff = 2 * time.Second
-	maxBackoff = 15 * time.Minute
 )
 
 // walk is one way down a ranking.
@@ -150,7 +144,7 @@ func (w *walk) try(ctx context.Context, tag string) error {
 	}
 
 	if !w.stillPassed(s) && !w.stillRefused(s) {
-		if s, err = w.judge(ctx, tag, s); err != nil {
+		if s, err = w.verdict(ctx, tag, s); err != nil {
 			return err
 		}
 		w.memory.note(tag, s)
@@ -165,75 +159,6 @@ func (w *walk) try(ctx context.Context, tag string) error {
 
 func (w *walk) young(s sighting) bool {
 	return w.aged() && (s.Since.IsZero() || w.Now.Sub(s.Since) < w.ageGate.MinimumAge)
-}
-
-func (w *walk) stillPassed(s sighting) bool {
-	return s.Pass != nil && s.Pass.Scope == w.scope && w.Now.Before(s.Pass.Expires)
-}
-
-func (w *walk) stillRefused(s sighting) bool {
-	if s.refusal == nil || s.refusal.scope != w.scope || w.Occasion == News {
-		return false
-	}
-	return w.Now.Before(s.refusal.retry) || w.Occasion == Timer && w.refused >= maxEager
-}
-
-// judge gives a sighting a new verdict.
-func (w *walk) judge(ctx context.Context, tag string, s sighting) (sighting, error) {
-	passed := &pass{Scope: w.scope, Expires: w.Now.Add(passLifetime)}
-	for _, g := range w.Gates {
-		why, err := w.inspect(ctx, g, tag, s.Digest, passed)
-		if err != nil {
-			return s, err
-		}
-		if why.Code == "" {
-			continue
-		}
-		why.Message = fmt.Sprintf("%s is held back by ImageGate %s: %s", tag, g.Name, why.Message)
-		since := w.Now
-		if s.refusal != nil {
-			since = s.refusal.since
-		}
-		backoff := min(max(w.Now.Sub(since)/3, minBackoff), maxBackoff)
-		s.Pass, s.refusal = nil, &refusal{scope: w.scope, why: why, since: since, retry: w.Now.Add(backoff)}
-		return s, nil
-	}
-	s.Pass, s.refusal = passed, nil
-	return s, nil
-}
-
-// inspect returns why g refuses a digest, or else adds g's evidence to passed.
-func (w *walk) inspect(ctx context.Context, g Gate, tag, digest string, passed *pass) (reason.Reason, error) {
-	if g.Verifier != nil {
-		evidence, err := w.Source.Verify(ctx, g.Verifier, tag, digest)
-		if why, ok := reason.Of(err); ok && errors.Is(err, verify.ErrRefused) {
-			return why, nil
-		} else if err != nil {
-			return reason.Reason{}, err
-		}
-		passed.Evidence = append(passed.Evidence, evidence)
-	}
-	if len(g.Platforms) == 0 {
-		return reason.Reason{}, nil
-	}
-	have, err := w.Source.Platforms(ctx, digest)
-	if err != nil {
-		return reason.Reason{}, err
-	}
-	missing := slices.DeleteFunc(slices.Clone(g.Platforms), func(want string) bool {
-		return slices.ContainsFunc(have, func(p string) bool { return provides(p, want) })
-	})
-	if len(missing) == 0 {
-		return reason.Reason{}, nil
-	}
-	return reason.New(reason.PlatformMissing, "it is built for %v, and lacks %s", have, strings.Join(missing, ", ")).
-		WithFix("push it for every platform that the gate lists"), nil
-}
-
-// provides reports whether an image's platform meets a gate's. A gate that names
-// no variant takes any, and arm64 with no variant is v8.
-func provides(have, want string) bool {
-	return have == want || strings.HasPrefix(have, want+"/") || strings.HasSuffix(have, "/arm64") && want == have+"/v8"
 }
 
 func (w *walk) accept(tag string, s sighting) {

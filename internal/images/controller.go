@@ -77,6 +77,7 @@ type Controller struct {
 	tagSets  *state.Table[tagSet]
 	memories *state.Table[choose.Memory]
 	clocks   *sharedClocks
+	verdicts *choose.Verdicts
 
 	mu       sync.Mutex
 	scans    map[objects.Key]*repositoryScan
@@ -95,6 +96,7 @@ func New(o Options) *Controller {
 		tagSets:  state.NewTable[tagSet](o.State, "tags"),
 		memories: state.NewTable[choose.Memory](o.State, "choice"),
 		clocks:   &sharedClocks{keeper: o.State, seed: maphash.MakeSeed()},
+		verdicts: choose.NewVerdicts(),
 		scans:    map[objects.Key]*repositoryScan{},
 		choosers: map[objects.Key]*chooser{},
 	}

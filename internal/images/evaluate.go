@@ -121,6 +121,7 @@ func (r *policyRun) choose(ctx context.Context, o *outcome, gates []choose.Gate,
 	standing, err := choose.Choose(ctx, choose.Request{
 		Name: r.name, Policy: o.Policy, Tags: r.contenders(o, gates), Ranked: ranked, Gates: gates, Source: r.source, Login: r.place.login,
 		Occasion: occasion, Reflect: r.reflect, Pushed: pushed, Now: o.chosenAt, DryRun: r.options.DryRun,
+		Verdicts: r.verdicts, Tenant: r.Key.Namespace, Listing: o.listing, Afresh: r.doubted != "" || r.Cause&engine.Requested != 0,
 	}, memory)
 	if ageGate >= 0 && memory.Started(o.chosenAt) {
 		r.shareClocks(ctx, o)

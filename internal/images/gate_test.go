@@ -453,6 +453,40 @@ func TestASteadyGatedScanOf10000Tags(t *testing.T) {
 	t.Logf("%d requests", len(got))
 }
 
+func TestPoliciesShareTheirLookUps(t *testing.T) {
+	w := newWorld(t)
+	sign := w.signatureGate()
+	policies := []objects.Key{webPolicy}
+	for i := range 20 {
+		policies = append(policies, key(objects.ImagePolicy, fmt.Sprint("web-", i)))
+		w.put(policies[i+1], `imageRepositoryRef: {name: web}, policy: {semver: {range: "1.x"}}`)
+	}
+	good, late := sign(w.push("1.1.0")), w.push("1.2.0")
+	want := func(tag string, forGood, forLate int) {
+		t.Helper()
+		for _, k := range policies {
+			w.awaitChoice(k, tag)
+		}
+		if got := w.takeRequests(); got.count(signatureTag(good)) != forGood || got.count(signatureTag(late)) != forLate {
+			t.Errorf("requests: %q", got)
+		}
+	}
+	w.takeRequests()
+	w.serve()
+	want("1.1.0", 1, 1)
+
+	w.clock.Add(int64(2 * time.Hour))
+	if err := w.Refresh(t.Context(), policies...); err != nil {
+		t.Fatal(err)
+	}
+	want("1.1.0", 1, 1)
+
+	sign(late)
+	w.takeRequests()
+	w.Pushed("", "team/web", signatureTag(late))
+	want("1.2.0", 0, 1)
+}
+
 func TestAWalkIsBounded(t *testing.T) {
 	w := newWorld(t)
 	w.signatureGate()(w.push("1.0.0"))
