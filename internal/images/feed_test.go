@@ -331,7 +331,9 @@ func TestAWebhookOutlastsTheMemberThatScans(t *testing.T) {
 		s.mu.Unlock()
 		s.door.Delete(gone)
 		time.Sleep(time.Second)
+		s.mu.Lock()
 		delete(s.images, gone)
+		s.mu.Unlock()
 		s.wantSeen(t, "1.0.0")
 	})
 }
