@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -28,6 +29,8 @@ type repository struct {
 	*testpeer.GitRepo
 	server *testpeer.GitHTTP
 	pushes chan push
+	// busy is the time that the server has spent on requests.
+	busy atomic.Int64
 	// head is the commit that the last wait ended on.
 	head string
 }
@@ -59,8 +62,11 @@ func startRepository(b *testing.B, host string, images, files int) *repository {
 	r.head = r.Head(b, "main")
 
 	server.Intercept(func(w http.ResponseWriter, req *http.Request, next http.Handler) {
+		began := time.Now()
 		next.ServeHTTP(w, req)
-		if finished := time.Now(); strings.HasSuffix(req.URL.Path, "/fleet.git/git-receive-pack") {
+		finished := time.Now()
+		r.busy.Add(int64(finished.Sub(began)))
+		if strings.HasSuffix(req.URL.Path, "/fleet.git/git-receive-pack") {
 			head, err := os.ReadFile(filepath.Join(r.Dir, "refs/heads/main"))
 			if err != nil {
 				b.Error(err)

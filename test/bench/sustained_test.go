@@ -26,9 +26,11 @@ func timeScale(b *testing.B, c contender, size scale) {
 	f.settle(b)
 	record(b, c, size.start, f.coldStart.Seconds())
 	record(b, c, size.memory, f.programs.peak(b))
-	var ordinary, giant, unnamed [bumps]float64
+	var ordinary, ownShare, giant, unnamed [bumps]float64
 	for i := range bumps {
+		f.git.busy.Store(0)
 		ordinary[i], _ = f.bump(b, i)
+		ownShare[i] = ordinary[i] - milliseconds(time.Duration(f.git.busy.Load()))
 		lists := f.registry.lists.Load()
 		giant[i], _ = f.bump(b, f.images-1)
 		until(b, "the whole list is read", func() bool { return f.registry.lists.Load() > lists })
@@ -38,6 +40,7 @@ func timeScale(b *testing.B, c contender, size scale) {
 		f.unnamed = false
 	}
 	record(b, c, size.bump, median(ordinary[:]))
+	record(b, c, size.ownShare, median(ownShare[:]))
 	record(b, c, size.giantBump, median(giant[:]))
 	record(b, c, size.unnamedBump, median(unnamed[:]))
 }

@@ -41,8 +41,8 @@ var (
 
 // scale is the figures of one size of fleet.
 type scale struct {
-	images                                      int
-	start, memory, bump, giantBump, unnamedBump figure
+	images                                                int
+	start, memory, bump, ownShare, giantBump, unnamedBump figure
 }
 
 func scaleOf(images int) scale {
@@ -52,6 +52,7 @@ func scaleOf(images int) scale {
 		figure{name + "cold start", "s"},
 		figure{name + "peak resident memory", "MiB"},
 		figure{name + "one bump", "ms"},
+		figure{name + "its part outside the Git server", "ms"},
 		figure{fmt.Sprintf("%sbump of an image with %d tags", name, images*5), "ms"},
 		figure{name + "the same, if the webhook names no tag", "ms"},
 	}
