@@ -1,6 +1,7 @@
 package automation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -35,10 +36,10 @@ func (r *run) pushRefspec(ctx context.Context, commit git.Hash) error {
 		if passed, err := r.repo.Descends(ctx, destination, commit); passed || err != nil {
 			return err
 		}
-		old = destination.Commit
+		old = cmp.Or(destination.Tag, destination.Commit)
 	}
 
-	// Others' newer commits go along only if they are what merges the destination in.
+	// Newer commits go along only if the destination has been merged in since.
 	next := tip
 	next.Commit = commit
 	err = r.mayReplace(ctx, old, next)

@@ -103,6 +103,12 @@ func TestWaysOutOfARefusedRefspec(t *testing.T) {
 			_, err := f.try("web", "1.2.0")
 			f.wantReason(err, reason.GitForeignCommit, theirs[:7])
 
+			f.job.AuthorEmail = "<" + f.job.AuthorEmail
+			if r, err := f.try("web", "1.2.0"); err == nil || r.Unsent == "" {
+				t.Fatalf("an invalid job gave %+v, %v", r, err)
+			}
+			f.job.AuthorEmail = f.job.AuthorEmail[1:]
+
 			c.mend(t, f)
 			f.restart()
 			stays := "staging"

@@ -47,11 +47,11 @@ type run struct {
 // When ctx ends, a push that is under way has a few seconds to finish.
 func (u *Updater) Run(ctx context.Context, job Job) (Result, error) {
 	if job.Decide == nil {
-		return Result{}, errNoDecide
+		return Result{Unsent: job.Unsent}, errNoDecide
 	}
 	s, err := job.settings()
 	if err != nil {
-		return Result{}, err
+		return Result{Unsent: job.Unsent}, err
 	}
 	r := &run{Job: job, settings: s, updater: u, result: Result{Branch: s.branch, Unsent: job.Unsent}, tried: map[string]*work{}}
 	r.known, r.stale = job.Memo.open(s.path)
