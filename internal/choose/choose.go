@@ -161,6 +161,8 @@ type Request struct {
 	Listing  uint64
 	// Afresh takes no verdict from others.
 	Afresh bool
+	// Doubted names a tag whose pass no longer counts.
+	Doubted string
 	// Reflect, if set, finds the digest to write beside a tag that no gate has resolved.
 	Reflect func(ctx context.Context, tag string) (string, error)
 	// Pushed lists the tags that webhooks have named since the last choice.
@@ -174,11 +176,12 @@ type Request struct {
 // it learns, even if it fails. An error means that nothing may move; the standing
 // then still says what is known. Tags that are only too young are no error.
 func Choose(ctx context.Context, req Request, memory *Memory) (Standing, error) {
+	w := newWalk(req, memory)
+	w.doubt()
 	ranking, err := req.ranking()
 	if err != nil {
 		return Standing{}, err
 	}
-	w := newWalk(req, memory)
 	err = w.run(ctx, ranking)
 	memory.prune(w.visited)
 	s, c := w.standing, w.standing.Choice

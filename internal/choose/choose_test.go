@@ -1,6 +1,7 @@
 package choose
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -26,11 +27,15 @@ func anyRelease(t *testing.T) *policy.Policy {
 }
 
 // amd64Only counts the looks at a repository in which no image passes a gate for arm64.
-type amd64Only struct{ resolved, inspected int }
+type amd64Only struct {
+	resolved, inspected int
+	// digest, if set, is that of every tag.
+	digest string
+}
 
 func (s *amd64Only) Resolve(_ context.Context, tag string) (string, error) {
 	s.resolved++
-	return "sha256:" + tag, nil
+	return cmp.Or(s.digest, "sha256:"+tag), nil
 }
 
 func (s *amd64Only) Platforms(context.Context, string) ([]string, error) {
@@ -48,14 +53,23 @@ func TestWhoSharesAVerdict(t *testing.T) {
 		// pass and refusal are the looks that a second policy takes, after the first has reached such a verdict.
 		pass, refusal int
 	}{
-		"the same news":      {func(*Request, *Memory) {}, 0, 0},
-		"later news":         {func(r *Request, _ *Memory) { r.Listing++ }, 0, 1},
-		"a later scan":       {func(r *Request, _ *Memory) { r.Listing, r.Occasion = 2, Scan }, 0, 0},
-		"an hour later":      {func(r *Request, _ *Memory) { r.Now, r.Occasion = start.Add(time.Hour), Timer }, 1, 1},
-		"asked to look":      {func(r *Request, _ *Memory) { r.Afresh = true }, 1, 1},
-		"another tenant":     {func(r *Request, _ *Memory) { r.Tenant = "other" }, 1, 1},
-		"another login":      {func(r *Request, _ *Memory) { r.Login = "other" }, 1, 1},
-		"another gate":       {func(r *Request, _ *Memory) { r.Gates = []Gate{{Platforms: []string{"linux/s390x"}}} }, 1, 1},
+		"the same news":  {func(*Request, *Memory) {}, 0, 0},
+		"later news":     {func(r *Request, _ *Memory) { r.Listing++ }, 0, 1},
+		"a later scan":   {func(r *Request, _ *Memory) { r.Listing, r.Occasion = 2, Scan }, 0, 0},
+		"an hour later":  {func(r *Request, _ *Memory) { r.Now, r.Occasion = start.Add(time.Hour), Timer }, 1, 1},
+		"asked to look":  {func(r *Request, _ *Memory) { r.Afresh = true }, 1, 1},
+		"another tenant": {func(r *Request, _ *Memory) { r.Tenant = "other" }, 1, 1},
+		"another login":  {func(r *Request, _ *Memory) { r.Login = "other" }, 1, 1},
+		"another gate":   {func(r *Request, _ *Memory) { r.Gates = []Gate{{Platforms: []string{"linux/s390x"}}} }, 1, 1},
+		"another tag":    {func(r *Request, _ *Memory) { r.Tags = []string{"1.0.1"}; r.Source.(*amd64Only).digest = "sha256:1.0.0" }, 1, 1},
+		"another digest": {func(r *Request, _ *Memory) { r.Source.(*amd64Only).digest = "sha256:other" }, 1, 1},
+		"a doubted tag": {func(r *Request, m *Memory) {
+			r.Doubted, r.Tags, m.Seen = "1.0.0", nil, map[string]sighting{"1.0.0": {clock: clock{Digest: "sha256:1.0.0"}}}
+			if _, err := Choose(t.Context(), *r, m); err == nil {
+				t.Error("the choice that doubts was meant to fail")
+			}
+			r.Doubted, r.Tags = "", []string{"1.0.0"}
+		}, 1, 1},
 		"another repository": {func(_ *Request, m *Memory) { m.Repository = "other" }, 1, 1},
 	} {
 		for platform, want := range map[string]int{"linux/amd64": c.pass, "linux/arm64": c.refusal} {
@@ -90,24 +104,24 @@ func TestRefusalsBackOff(t *testing.T) {
 		}
 		return s.Next
 	}
-	step(News, amd64Only{5, 5})
-	step(News, amd64Only{5, 5})
-	step(Scan, amd64Only{5, 0})
+	step(News, amd64Only{resolved: 5, inspected: 5})
+	step(News, amd64Only{resolved: 5, inspected: 5})
+	step(Scan, amd64Only{resolved: 5, inspected: 0})
 	next, looks := step(Timer, amd64Only{}), 0
 	for ; next.Sub(start) < 24*time.Hour; looks++ {
 		if wait := next.Sub(req.Now); wait > maxBackoff || next.Sub(start) < 30*time.Second && wait > 10*time.Second {
 			t.Fatalf("at %s the next look is %s away", req.Now.Sub(start), wait)
 		}
 		req.Now = next
-		next = step(Timer, amd64Only{maxEager, maxEager})
+		next = step(Timer, amd64Only{resolved: maxEager, inspected: maxEager})
 	}
 	if looks > 125 {
 		t.Errorf("%d looks in a day", looks)
 	}
-	step(Scan, amd64Only{5, 5 - maxEager})
+	step(Scan, amd64Only{resolved: 5, inspected: 5 - maxEager})
 
 	req.Login = "another"
-	step(Timer, amd64Only{5, 5})
+	step(Timer, amd64Only{resolved: 5, inspected: 5})
 }
 
 func TestAKnownRankingIsNotMadeAgain(t *testing.T) {

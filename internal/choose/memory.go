@@ -84,14 +84,6 @@ func (m *Memory) note(tag string, s sighting) {
 	m.Seen[strings.Clone(tag)] = s
 }
 
-// Doubt forgets the verdict on a tag, so that the next choice checks it afresh.
-func (m *Memory) Doubt(tag string) {
-	if s, ok := m.Seen[tag]; ok {
-		s.Pass = nil
-		m.note(tag, s)
-	}
-}
-
 // prune drops the oldest sightings that are not among the visited.
 func (m *Memory) prune(visited map[string]bool) {
 	pruneOldest(m.Seen, maxSpare, func(tag string) bool { return visited[tag] })

@@ -45,12 +45,29 @@ func NewVerdicts() *Verdicts {
 	return &Verdicts{latest: latest}
 }
 
+func (w *walk) verdictKey(tag string, s sighting) string {
+	return fmt.Sprintf("%q", []string{w.Tenant, w.memory.Repository, tag, s.Digest, w.scope})
+}
+
+// doubt forgets the pass of the doubted tag, and its shared copy.
+func (w *walk) doubt() {
+	s, seen := w.memory.Seen[w.Doubted]
+	if !seen {
+		return
+	}
+	s.Pass = nil
+	w.memory.note(w.Doubted, s)
+	if w.Verdicts != nil {
+		w.Verdicts.latest.Remove(w.verdictKey(w.Doubted, s))
+	}
+}
+
 // verdict gives a sighting another policy's verdict, if that still holds, or else a new one.
 func (w *walk) verdict(ctx context.Context, tag string, s sighting) (_ sighting, err error) {
 	if w.Verdicts == nil {
 		return w.judge(ctx, tag, s)
 	}
-	key := fmt.Sprintf("%q", []string{w.Tenant, w.memory.Repository, tag, s.Digest, w.scope})
+	key := w.verdictKey(tag, s)
 	find := sync.OnceFunc(func() {
 		v, ok := w.Verdicts.latest.Get(key)
 		sameNews := w.Occasion == News && v.refusal != nil && v.listing == w.Listing

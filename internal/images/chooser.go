@@ -97,10 +97,11 @@ type outcome struct {
 
 // chooser is the state of one policy.
 type chooser struct {
-	// memory, loaded and shared belong to the policy's run. Shared says that
-	// the memory's clocks have been exchanged with the repository's.
-	memory         choose.Memory
-	loaded, shared bool
+	// memory, loaded and edition belong to the policy's run. Edition is that of
+	// the repository's clocks when memory was last joined with them.
+	memory  choose.Memory
+	loaded  bool
+	edition uint64
 
 	// outcome and doubted are guarded by Controller.mu. A doubted tag failed its
 	// last look before a push.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"hash/maphash"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/state"
@@ -15,12 +16,26 @@ import (
 type sharedClocks struct {
 	keeper *state.Keeper
 	seed   maphash.Seed
-	// locks make the policies of one repository take turns.
-	locks [64]sync.Mutex
+	// stripes make the policies of one repository take turns, and tell them of changes.
+	stripes [64]stripe
 }
 
+type stripe struct {
+	sync.Mutex
+	saves atomic.Uint64
+}
+
+func (c *sharedClocks) stripeOf(s subject) *stripe {
+	return &c.stripes[maphash.Comparable(c.seed, s.origin.Key)%uint64(len(c.stripes))]
+}
+
+// edition is never zero, and changes whenever the clocks of s do.
+func (c *sharedClocks) edition(s subject) uint64 { return c.stripeOf(s).saves.Load() + 1 }
+
 // exchange gives a policy the clocks that it lacks, and its repository the policy's.
-func (c *sharedClocks) exchange(ctx context.Context, s subject, p *policy.Policy, memory *choose.Memory) error {
+// It returns the edition that both then hold. With the store down that is zero: the
+// policy goes by its own clocks, and its next choice tries again.
+func (c *sharedClocks) exchange(ctx context.Context, s subject, p *policy.Policy, memory *choose.Memory) uint64 {
 	part := "clocks"
 	if s.rule.Chart {
 		part += "-" + s.name
@@ -28,16 +43,17 @@ func (c *sharedClocks) exchange(ctx context.Context, s subject, p *policy.Policy
 	table := state.NewTable[choose.Clocks](c.keeper, part)
 	table.Merge = choose.MergeClocks
 
-	lock := &c.locks[maphash.Comparable(c.seed, s.origin.Key)%uint64(len(c.locks))]
-	lock.Lock()
-	defer lock.Unlock()
+	turn := c.stripeOf(s)
+	turn.Lock()
+	defer turn.Unlock()
 	clocks, _, err := table.Load(ctx, s.origin.Key)
 	if err != nil {
-		return err
+		return 0
 	}
 	memory.Learn(clocks, p.Admits)
 	if memory.Teach(&clocks) {
 		table.Save(s.origin.Key, clocks)
+		turn.saves.Add(1)
 	}
-	return nil
+	return c.edition(s)
 }

@@ -101,14 +101,13 @@ func (r *policyRun) choose(ctx context.Context, o *outcome, gates []choose.Gate,
 		return status.Fail(gateBlockedReason, reason.New(reason.ClocksUnreadable,
 			"ImageGate %s holds every tag until the first-seen times can be read: %v", gates[ageGate].Name, err).Err(err))
 	}
-	if ageGate >= 0 && (!r.chooser.shared || o.inputs != r.before.inputs || r.Cause&engine.Start != 0) {
-		r.shareClocks(ctx, o)
+	memory := &r.chooser.memory
+	if ageGate >= 0 && (r.chooser.edition != r.clocks.edition(r.subject) || o.inputs != r.before.inputs || r.Cause&engine.Start != 0) {
+		r.chooser.edition = r.clocks.exchange(ctx, r.subject, o.Policy, memory)
 	}
 	if r.Cause&engine.Urgent != 0 {
 		ctx = transport.Urgent(ctx)
 	}
-	memory := &r.chooser.memory
-	memory.Doubt(r.doubted)
 	pushed := r.listing.pushedAfter(r.before.listing)
 	if r.rule.Chart {
 		pushed = chartVersions(joinTags(pushed)).split()
@@ -121,10 +120,10 @@ func (r *policyRun) choose(ctx context.Context, o *outcome, gates []choose.Gate,
 	standing, err := choose.Choose(ctx, choose.Request{
 		Name: r.name, Policy: o.Policy, Tags: r.contenders(o, gates), Ranked: ranked, Gates: gates, Source: r.source, Login: r.place.login,
 		Occasion: occasion, Reflect: r.reflect, Pushed: pushed, Now: o.chosenAt, DryRun: r.options.DryRun,
-		Verdicts: r.verdicts, Tenant: r.Key.Namespace, Listing: o.listing, Afresh: r.doubted != "" || r.Cause&engine.Requested != 0,
+		Verdicts: r.verdicts, Tenant: r.Key.Namespace, Listing: o.listing, Doubted: r.doubted, Afresh: r.Cause&engine.Requested != 0,
 	}, memory)
 	if ageGate >= 0 && memory.Started(o.chosenAt) {
-		r.shareClocks(ctx, o)
+		r.chooser.edition = r.clocks.exchange(ctx, r.subject, o.Policy, memory)
 	}
 	if len(memory.Seen) > 0 {
 		r.memories.Save(r.Key, *memory)
@@ -161,11 +160,6 @@ func (r *policyRun) recall(ctx context.Context) error {
 		ch.memory = choose.Merge(stored, ch.memory)
 	}
 	return err
-}
-
-// shareClocks may fail: the policy goes by its own clocks, and its next choice tries again.
-func (r *policyRun) shareClocks(ctx context.Context, o *outcome) {
-	r.chooser.shared = r.clocks.exchange(ctx, r.subject, o.Policy, &r.chooser.memory) == nil
 }
 
 // carryOver keeps what stays true from one choice to the next.
