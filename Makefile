@@ -1,4 +1,10 @@
-.PHONY: build test soak soak-short bench lint demo generate dist image FORCE
+.PHONY: build install test soak soak-short bench lint demo generate dist image FORCE
+
+# Go fetches this toolchain by itself.
+export GOTOOLCHAIN = go1.27.3
+
+# Without their paths, checkouts share one build cache.
+export GOFLAGS += -trimpath
 
 # tagtide runs no kustomize plugins. Leaving their loader out makes the binary
 # smaller and every link several times faster.
@@ -6,6 +12,9 @@ export GOFLAGS += -tags=kustomize_disable_go_plugin_support
 
 build:
 	go build -o bin/tagtide ./cmd/tagtide
+
+install:
+	go install ./cmd/tagtide
 
 test:
 	go test -count=1 -timeout 30m ./...

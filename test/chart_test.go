@@ -17,7 +17,7 @@ func TestTheChartsArgumentsStartAServerThatBumps(t *testing.T) {
 	values := []string{"watch.labelSelector=!sharding.fluxcd.io/key", "objectWorkloadIdentity=true", "noCrossNamespaceRefs=true", "anonymousRead=true", "events.enabled=false"}
 	s, user := newShop(t), harness.NewUser(t)
 	var deployment appsv1.Deployment
-	rendered := testpeer.Run(t, user.Command(testpeer.Need(t, "helm"), "template", "tagtide-chart", harness.ChartDir(), "-s", "templates/deployment.yaml", "--set", strings.Join(values, ",")))
+	rendered := testpeer.Run(t, user.Command(testpeer.Need(t, "helm"), "template", "tagtide-chart", harness.ChartDir(t), "-s", "templates/deployment.yaml", "--set", strings.Join(values, ",")))
 	if err := yaml.Unmarshal([]byte(rendered), &deployment); err != nil {
 		t.Fatal(err)
 	}

@@ -83,7 +83,7 @@ func (site fluxSite) publish(t *testing.T) string {
 		t.Fatal(err)
 	}
 
-	packed := strings.Fields(ci.run(t, "helm", "package", harness.ChartDir()))
+	packed := strings.Fields(ci.run(t, "helm", "package", harness.ChartDir(t)))
 	ci.run(t, "helm", "push", "--plain-http", packed[len(packed)-1], "oci://"+ci.host+"/charts")
 	index := t.TempDir()
 	harness.WriteFiles(t, ci.Home, chart("indexed"))

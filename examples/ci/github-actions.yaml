@@ -13,7 +13,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-go@v6
-        with: {go-version: "1.26", cache: false}
+        with: {go-version: "1.27", cache: false}
 
       # Pin a version here and in the key. The binary is built once.
       - id: binary

@@ -1,7 +1,7 @@
 # Add to .gitlab-ci.yml, and create a pipeline schedule. PUSH_TOKEN is a masked
 # variable: a project access token with write_repository that may push to the branch.
 tagtide:
-  image: golang:1.26
+  image: golang:1.27
   rules:
     - if: $CI_PIPELINE_SOURCE == "schedule"
   resource_group: tagtide

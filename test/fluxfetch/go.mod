@@ -1,6 +1,6 @@
 module github.com/tagtide/tagtide/test/fluxfetch
 
-go 1.26.0
+go 1.27.0
 
 require (
 	github.com/fluxcd/pkg/http/fetch v0.25.0

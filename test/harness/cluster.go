@@ -7,8 +7,8 @@ import (
 	"errors"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -162,7 +162,7 @@ func NamespaceObject(name, labels string) string {
 // values, and returns the door as that release sees it.
 func (c *Cluster) Install(t testing.TB, release, namespace string, values ...string) *Cluster {
 	t.Helper()
-	args := []string{"template", release, ChartDir(), "-n", namespace, "-s", "templates/serviceaccount.yaml", "-s", "templates/rbac.yaml"}
+	args := []string{"template", release, ChartDir(t), "-n", namespace, "-s", "templates/serviceaccount.yaml", "-s", "templates/rbac.yaml"}
 	for _, value := range values {
 		args = append(args, "--set", value)
 	}
@@ -175,9 +175,11 @@ func (c *Cluster) Install(t testing.TB, release, namespace string, values ...str
 }
 
 // ChartDir returns the folder of tagtide's own chart.
-func ChartDir() string {
-	_, file, _, _ := runtime.Caller(0)
-	return filepath.Join(filepath.Dir(file), "..", "..", "deploy", "chart")
+func ChartDir(t testing.TB) string {
+	t.Helper()
+	goMod, err := exec.Command("go", "env", "GOMOD").Output()
+	must(t, err)
+	return filepath.Join(filepath.Dir(strings.TrimSpace(string(goMod))), "deploy", "chart")
 }
 
 // Create applies YAML documents, and returns their objects.
