@@ -41,7 +41,7 @@ linters:
             - "**/artifacts/**"
             - "**/automation/**"
             - "**/internal/fetch/**"
-            - "**/internal/chartlock/**"
+            - "**/automation/internal/chartlock/**"
             - "**/internal/git/**"
             - "**/internal/transport/**"
             - "**/reason/**"
@@ -67,13 +67,13 @@ linters:
             - "**/internal/choose/**"
             - "**/internal/state/**"
             - "**/internal/catalog/**"
-            - "**/internal/images/**"
-            - "**/internal/sources/**"
-            - "**/internal/updates/**"
+            - "**/internal/controller/images/**"
+            - "**/internal/controller/sources/**"
+            - "**/internal/controller/commits/**"
           deny:
             - {pkg: github.com/tagtide/tagtide/internal/app, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/files, desc: the core knows no front door}
-            - {pkg: github.com/tagtide/tagtide/internal/kube, desc: the core knows no front door}
+            - {pkg: github.com/tagtide/tagtide/internal/door/files, desc: the core knows no front door}
+            - {pkg: github.com/tagtide/tagtide/internal/door/kube, desc: the core knows no front door}
             - {pkg: github.com/tagtide/tagtide/internal/server, desc: imports never point up}
             - {pkg: github.com/tagtide/tagtide/internal/webhook, desc: imports never point up}
             - {pkg: github.com/tagtide/tagtide/internal/notify, desc: imports never point up}

@@ -19,7 +19,7 @@ import (
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/git"
-	"github.com/tagtide/tagtide/internal/replace"
+	"github.com/tagtide/tagtide/internal/support/replace"
 )
 
 // ErrValueChanged says that someone else changed a value that the run was about

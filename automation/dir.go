@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"github.com/tagtide/tagtide/automation/marker"
-	"github.com/tagtide/tagtide/internal/replace"
+	"github.com/tagtide/tagtide/internal/support/replace"
 	"github.com/tagtide/tagtide/reason"
 )
 

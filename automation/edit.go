@@ -6,9 +6,9 @@ import (
 	"io/fs"
 	"slices"
 
+	"github.com/tagtide/tagtide/automation/internal/chartlock"
 	"github.com/tagtide/tagtide/automation/marker"
-	"github.com/tagtide/tagtide/internal/chartlock"
-	"github.com/tagtide/tagtide/internal/replace"
+	"github.com/tagtide/tagtide/internal/support/replace"
 	"github.com/tagtide/tagtide/reason"
 )
 

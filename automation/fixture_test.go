@@ -11,7 +11,7 @@ import (
 	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/gitremote"
-	"github.com/tagtide/tagtide/internal/localgit"
+	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/reason"
 )

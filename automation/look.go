@@ -10,7 +10,7 @@ import (
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/git"
-	"github.com/tagtide/tagtide/internal/replace"
+	"github.com/tagtide/tagtide/internal/support/replace"
 	"github.com/tagtide/tagtide/reason"
 )
 

@@ -18,7 +18,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
-	"github.com/tagtide/tagtide/internal/sleep"
+	"github.com/tagtide/tagtide/internal/support/sleep"
 )
 
 // bucket keeps a store on S3, with a cache of blobs on a local disk.

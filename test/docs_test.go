@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tagtide/tagtide/internal/files"
+	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/test/harness"
 )
 

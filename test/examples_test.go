@@ -13,7 +13,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/tagtide/tagtide/internal/app"
-	"github.com/tagtide/tagtide/internal/localgit"
+	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/test/harness"
 )

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/tagtide/tagtide/automation/forge"
-	"github.com/tagtide/tagtide/internal/localgit"
+	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/internal/testpeer/hosted"

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/tagtide/tagtide/internal/app"
-	"github.com/tagtide/tagtide/internal/localgit"
+	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/reason"

@@ -17,7 +17,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/tagtide/tagtide/internal/localsign"
+	"github.com/tagtide/tagtide/internal/loopback/localsign"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/internal/testpeer/signers"
 	"github.com/tagtide/tagtide/reason"

@@ -10,7 +10,7 @@ import (
 
 	memory "github.com/google/go-containerregistry/pkg/registry"
 
-	"github.com/tagtide/tagtide/internal/localsign"
+	"github.com/tagtide/tagtide/internal/loopback/localsign"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
 	"github.com/tagtide/tagtide/verify"

@@ -11,7 +11,7 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
-	"github.com/tagtide/tagtide/internal/localsign"
+	"github.com/tagtide/tagtide/internal/loopback/localsign"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/internal/testpeer/signers"
 	"github.com/tagtide/tagtide/reason"

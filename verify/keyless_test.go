@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tagtide/tagtide/internal/localsign"
+	"github.com/tagtide/tagtide/internal/loopback/localsign"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/internal/testpeer/signers"
 	"github.com/tagtide/tagtide/reason"

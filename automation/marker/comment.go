@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/tagtide/tagtide/internal/nearest"
+	"github.com/tagtide/tagtide/internal/support/nearest"
 	"github.com/tagtide/tagtide/reason"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tagtide/tagtide/internal/check"
-	"github.com/tagtide/tagtide/internal/terminal"
+	"github.com/tagtide/tagtide/internal/support/terminal"
 )
 
 func newCheckCommand(g *globals) *cobra.Command {

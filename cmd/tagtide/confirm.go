@@ -8,13 +8,13 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/status"
-	"github.com/tagtide/tagtide/internal/terminal"
-	"github.com/tagtide/tagtide/internal/updates"
+	"github.com/tagtide/tagtide/internal/support/terminal"
 )
 
 // askBeforePush shows a commit's diff, and lets it go only on a yes.
-func askBeforePush(g *globals) func(context.Context, updates.Report) error {
+func askBeforePush(g *globals) func(context.Context, commits.Report) error {
 	answers := make(chan string)
 	// A read of standard input cannot be cancelled, so it lasts as long as the process.
 	listen := sync.OnceFunc(func() {
@@ -25,7 +25,7 @@ func askBeforePush(g *globals) func(context.Context, updates.Report) error {
 			}
 		}()
 	})
-	return func(ctx context.Context, r updates.Report) error {
+	return func(ctx context.Context, r commits.Report) error {
 		defer g.progress.Pause()()
 		target := terminal.Line(fmt.Sprintf("branch %s of %s", r.Branch, r.URL))
 		fmt.Printf("%s\nPush this to %s? Later pushes there will not ask. [y/N] ", g.style.Diff(r.Diff), target)

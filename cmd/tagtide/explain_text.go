@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/tagtide/tagtide/internal/choose"
-	"github.com/tagtide/tagtide/internal/terminal"
+	"github.com/tagtide/tagtide/internal/support/terminal"
 	"github.com/tagtide/tagtide/policy"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/tagtide/tagtide/internal/files"
+	"github.com/tagtide/tagtide/internal/door/files"
 )
 
 // objectFlags say which objects to read from files.

@@ -12,7 +12,7 @@ import (
 	apimeta "k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tagtide/tagtide/internal/terminal"
+	"github.com/tagtide/tagtide/internal/support/terminal"
 )
 
 func newGetCommand(g *globals) *cobra.Command {

@@ -11,10 +11,10 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/tagtide/tagtide/internal/files"
+	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/scaffold"
-	"github.com/tagtide/tagtide/internal/terminal"
+	"github.com/tagtide/tagtide/internal/support/terminal"
 )
 
 // initResult is what init prints.

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tagtide/tagtide/internal/app"
-	"github.com/tagtide/tagtide/internal/kube"
+	"github.com/tagtide/tagtide/internal/door/kube"
 )
 
 const workloadIdentityGate = "ObjectLevelWorkloadIdentity"

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/tagtide/tagtide/internal/terminal"
+	"github.com/tagtide/tagtide/internal/support/terminal"
 )
 
 // longRunning is the annotation of a command whose log lines carry times.

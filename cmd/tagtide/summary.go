@@ -11,9 +11,9 @@ import (
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/app"
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/terminal"
-	"github.com/tagtide/tagtide/internal/updates"
+	"github.com/tagtide/tagtide/internal/support/terminal"
 )
 
 // maxNamed is how many objects one failure's message names.
@@ -78,7 +78,7 @@ func whyIdle(s app.Summary) string {
 		return ""
 	case len(s.Policies) == 0:
 		return `no policy was run; name the files that hold the policies with -f, or write some with "tagtide init"`
-	case len(s.Markers) > 0 || slices.ContainsFunc(s.Automations, func(r updates.Report) bool { return len(r.Markers) > 0 }):
+	case len(s.Markers) > 0 || slices.ContainsFunc(s.Automations, func(r commits.Report) bool { return len(r.Markers) > 0 }):
 		return ""
 	case s.InPlace:
 		return `the directory holds no marker; "tagtide init" adds them`
@@ -122,7 +122,7 @@ func (t summaryTable) markers(outcomes []marker.Outcome) {
 	}
 }
 
-func (t summaryTable) commit(r updates.Report) {
+func (t summaryTable) commit(r commits.Report) {
 	target := fmt.Sprintf("to branch %s of %s", r.Branch, r.URL)
 	if r.Commit != "" {
 		t.row(t.style.Green, "pushed", r.Automation.String(), fmt.Sprintf("%.7s %s", r.Commit, target))

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/sleep"
+	"github.com/tagtide/tagtide/internal/support/sleep"
 )
 
 const (

@@ -18,18 +18,18 @@ import (
 
 	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/internal/catalog"
+	"github.com/tagtide/tagtide/internal/controller/commits"
+	"github.com/tagtide/tagtide/internal/controller/images"
+	"github.com/tagtide/tagtide/internal/controller/sources"
 	"github.com/tagtide/tagtide/internal/credentials"
+	"github.com/tagtide/tagtide/internal/door/kube"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/images"
-	"github.com/tagtide/tagtide/internal/kube"
 	"github.com/tagtide/tagtide/internal/metrics"
 	"github.com/tagtide/tagtide/internal/notify"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/sources"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/transport"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -44,7 +44,7 @@ type App struct {
 	Engine  *engine.Engine
 	Images  *images.Controller
 	Sources *sources.Controller
-	Updates *updates.Controller
+	Updates *commits.Controller
 
 	config Config
 	log    *slog.Logger
@@ -181,7 +181,7 @@ func (a *App) buildEngine() (err error) {
 		MaxDownloadBytes: c.Limits.DownloadBytes, MaxUnpackedBytes: c.Limits.UnpackedBytes, MaxFiles: c.Limits.Files,
 	})
 	a.onClose(updater.Close)
-	a.Updates = updates.New(updates.Options{
+	a.Updates = commits.New(commits.Options{
 		Images: a.Images, Updater: updater, Credentials: a.logins, State: a.keeper,
 		Timeout: c.patience(), DryRun: c.DryRun, AllFileTypes: c.AllFileTypes,
 		CrossNamespaceMarkers: c.CrossNamespaceMarkers, NoCrossNamespaceRefs: c.NoCrossNamespaceRefs,

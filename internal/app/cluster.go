@@ -5,8 +5,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tagtide/tagtide/internal/door/kube"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/kube"
 	"github.com/tagtide/tagtide/internal/state"
 )
 

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -85,7 +85,7 @@ type Config struct {
 	// NativeAlerts delivers events as Alert and Provider objects say.
 	NativeAlerts bool
 	// Confirm, if set, is asked before the first push to each remote branch.
-	Confirm func(context.Context, updates.Report) error
+	Confirm func(context.Context, commits.Report) error
 
 	Version string
 	Log     *slog.Logger

@@ -4,12 +4,12 @@ import (
 	"context"
 	"sync"
 
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/state"
-	"github.com/tagtide/tagtide/internal/updates"
 )
 
-type confirmFunc = func(context.Context, updates.Report) error
+type confirmFunc = func(context.Context, commits.Report) error
 
 // confirmOnce asks one question at a time, and remembers in the store each
 // remote branch that the user has let tagtide push to.
@@ -19,7 +19,7 @@ func confirmOnce(keeper *state.Keeper, ask confirmFunc) confirmFunc {
 	}
 	var turn sync.Mutex
 	allowed := state.NewTable[bool](keeper, "confirmed")
-	return func(ctx context.Context, r updates.Report) error {
+	return func(ctx context.Context, r commits.Report) error {
 		turn.Lock()
 		defer turn.Unlock()
 		key := objects.Key{Kind: "GitBranch", Namespace: r.URL, Name: r.Branch}

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tagtide/tagtide/internal/sleep"
+	"github.com/tagtide/tagtide/internal/support/sleep"
 	"github.com/tagtide/tagtide/storage"
 )
 

@@ -4,10 +4,10 @@ import (
 	"net/http"
 
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/dashboard"
 	"github.com/tagtide/tagtide/internal/metrics"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/updates"
 )
 
 // observed is an app as its metrics and its dashboard see it.
@@ -15,8 +15,8 @@ type observed struct{ a *App }
 
 func (o observed) Get(key objects.Key) (objects.Entry, bool) { return o.a.Engine.Get(key) }
 func (o observed) Runs(kind objects.Kind) bool               { return o.a.Engine.Runs(kind) }
-func (o observed) Reports() []updates.Report                 { return o.a.Updates.Reports() }
-func (o observed) Pushes() []updates.Report                  { return o.a.pushes.list() }
+func (o observed) Reports() []commits.Report                 { return o.a.Updates.Reports() }
+func (o observed) Pushes() []commits.Report                  { return o.a.pushes.list() }
 func (o observed) Incomplete() bool                          { return o.a.config.incomplete() }
 
 func (o observed) List(kind objects.Kind, namespace string) []objects.Entry {
@@ -47,7 +47,7 @@ func (a *App) pages() map[string]http.Handler {
 	return dashboard.Pages(dashboard.Options{Source: observed{a}, Version: a.config.Version, DryRun: a.config.DryRun})
 }
 
-func (a *App) pushed(r updates.Report) {
+func (a *App) pushed(r commits.Report) {
 	a.pushes.add(r)
 	a.metrics.Pushed(r)
 }

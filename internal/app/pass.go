@@ -10,9 +10,9 @@ import (
 
 	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/state"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -147,13 +147,13 @@ func (a *App) Update(ctx context.Context, dir string) Summary {
 		summary.AddFailure(objects.Origin{}, block.Err(nil))
 		return summary
 	}
-	routes := updates.NewRoutes(append(a.Engine.List(objects.ImagePolicy, ""), a.Engine.List(objects.ChartPolicy, "")...), true)
+	routes := commits.NewRoutes(append(a.Engine.List(objects.ImagePolicy, ""), a.Engine.List(objects.ChartPolicy, "")...), true)
 	decider := a.Images.Decider()
 	result, err := automation.UpdateDir(ctx, dir, automation.DirOptions{
 		AllFileTypes: a.config.AllFileTypes,
 		DryRun:       a.config.DryRun,
 		Decide: func(ctx context.Context, file string, g marker.Group) marker.Decision {
-			policy := updates.PolicyOf(g.Kind, g.Namespace, g.Policy)
+			policy := commits.PolicyOf(g.Kind, g.Namespace, g.Policy)
 			if why, dead := routes.Dead(file, policy); dead {
 				return marker.Decision{State: marker.Dead, Reason: why}
 			}

@@ -10,8 +10,8 @@ import (
 
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/internal/status"
+	"github.com/tagtide/tagtide/internal/support/sleep"
 )
 
 const (

@@ -9,10 +9,10 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/transport"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -22,7 +22,7 @@ import (
 type Summary struct {
 	DryRun      bool             `json:"dryRun"`
 	Policies    []PolicyResult   `json:"policies"`
-	Automations []updates.Report `json:"automations,omitzero"`
+	Automations []commits.Report `json:"automations,omitzero"`
 	Artifacts   []Artifact       `json:"artifacts,omitzero"`
 	// InPlace is set for an update in place, and Markers and Diff are its results.
 	InPlace  bool             `json:"-"`
@@ -125,10 +125,10 @@ func (a *App) summary(ctx context.Context) Summary {
 
 // automationReports returns each automation's last report. One that ran again
 // after its push found those values current, so they are told as the push left them.
-func (a *App) automationReports() []updates.Report {
-	reports := append([]updates.Report{}, a.Updates.Reports()...)
+func (a *App) automationReports() []commits.Report {
+	reports := append([]commits.Report{}, a.Updates.Reports()...)
 	for _, push := range a.pushes.list() {
-		i := slices.IndexFunc(reports, func(r updates.Report) bool { return r.Automation == push.Automation })
+		i := slices.IndexFunc(reports, func(r commits.Report) bool { return r.Automation == push.Automation })
 		if i < 0 || reports[i].Commit != "" {
 			continue
 		}

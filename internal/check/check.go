@@ -6,7 +6,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/tagtide/tagtide/internal/files"
+	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )

@@ -11,9 +11,9 @@ import (
 	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/checkout"
-	"github.com/tagtide/tagtide/internal/files"
+	"github.com/tagtide/tagtide/internal/controller/commits"
+	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -38,7 +38,7 @@ func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, e
 	result, err := automation.UpdateDir(ctx, o.Dir, automation.DirOptions{
 		AllFileTypes: true, DryRun: true,
 		Decide: func(_ context.Context, file string, g marker.Group) marker.Decision {
-			policy := updates.PolicyOf(g.Kind, g.Namespace, g.Policy)
+			policy := commits.PolicyOf(g.Kind, g.Namespace, g.Policy)
 			if why, isDead := deadInAll(routes, filepath.Join(m.checkout.Prefix, file), policy); isDead {
 				return marker.Decision{State: marker.Dead, Reason: why}
 			}
@@ -58,7 +58,7 @@ func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, e
 	}
 	for _, outcome := range result.Outcomes {
 		m.count++
-		m.named[updates.PolicyOf(outcome.Kind, outcome.Namespace, outcome.Policy)] = true
+		m.named[commits.PolicyOf(outcome.Kind, outcome.Namespace, outcome.Policy)] = true
 		if outcome.State == marker.Dead {
 			outcome.Message = "dead marker: " + outcome.Message
 			add(Error, outcome.File, outcome.Line, outcome.Reason)
@@ -69,12 +69,12 @@ func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, e
 
 // routesOf returns the routes of the clusters that run an automation on this
 // repository, or of all if none does.
-func routesOf(sets []*files.Set, here checkout.Info, crossNamespace bool) []*updates.Routes {
-	var all, writing []*updates.Routes
+func routesOf(sets []*files.Set, here checkout.Info, crossNamespace bool) []*commits.Routes {
+	var all, writing []*commits.Routes
 	for _, set := range sets {
 		elsewhere := here.Elsewhere(set.Entries)
 		entries := slices.DeleteFunc(slices.Clone(set.Entries), func(e objects.Entry) bool { return elsewhere[e.Key] })
-		routes := updates.NewRoutes(entries, crossNamespace)
+		routes := commits.NewRoutes(entries, crossNamespace)
 		all = append(all, routes)
 		if slices.ContainsFunc(entries, func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation }) {
 			writing = append(writing, routes)
@@ -87,7 +87,7 @@ func routesOf(sets []*files.Set, here checkout.Info, crossNamespace bool) []*upd
 }
 
 // deadInAll prefers the reason of a cluster that has the policy.
-func deadInAll(all []*updates.Routes, file string, policy objects.Key) (best reason.Reason, isDead bool) {
+func deadInAll(all []*commits.Routes, file string, policy objects.Key) (best reason.Reason, isDead bool) {
 	for _, routes := range all {
 		why, isDead := routes.Dead(file, policy)
 		if !isDead {

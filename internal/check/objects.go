@@ -17,11 +17,11 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
-	"github.com/tagtide/tagtide/internal/files"
-	"github.com/tagtide/tagtide/internal/images"
-	"github.com/tagtide/tagtide/internal/nearest"
+	"github.com/tagtide/tagtide/internal/controller/commits"
+	"github.com/tagtide/tagtide/internal/controller/images"
+	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/updates"
+	"github.com/tagtide/tagtide/internal/support/nearest"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
@@ -217,7 +217,7 @@ func (c *checker) checkAutomation(a *autov1.ImageUpdateAutomation) {
 	_, err := metav1.LabelSelectorAsSelector(a.Spec.PolicySelector)
 	c.fail("spec.policySelector", err)
 	if source, ok := c.need("spec.sourceRef", objects.GitRepository, a.Spec.SourceRef.Namespace, a.Spec.SourceRef.Name); ok {
-		_, err := updates.Job(a, source.Object.(*sourcev1.GitRepository))
+		_, err := commits.Job(a, source.Object.(*sourcev1.GitRepository))
 		c.fail("spec", err)
 	}
 }

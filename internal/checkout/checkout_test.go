@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/tagtide/tagtide/internal/checkout"
-	"github.com/tagtide/tagtide/internal/localgit"
+	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/testpeer"
 )
 

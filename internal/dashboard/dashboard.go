@@ -15,10 +15,10 @@ import (
 	"sync"
 
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/server"
-	"github.com/tagtide/tagtide/internal/updates"
 )
 
 // Source is the server that is shown.
@@ -29,8 +29,8 @@ type Source interface {
 	Standing(objects.Key) (choose.Standing, bool)
 	Explain(objects.Key) (choose.Explanation, bool)
 	// Reports has each automation's last run, and Pushes the latest pushes, oldest first.
-	Reports() []updates.Report
-	Pushes() []updates.Report
+	Reports() []commits.Report
+	Pushes() []commits.Report
 	// Incomplete reports whether some objects may not have loaded.
 	Incomplete() bool
 }

@@ -16,9 +16,9 @@ import (
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -27,7 +27,7 @@ import (
 type fleet struct {
 	entries   map[objects.Key]objects.Entry
 	standings map[objects.Key]choose.Standing
-	report    updates.Report
+	report    commits.Report
 	follower  bool
 }
 
@@ -38,7 +38,7 @@ func keyOf(kind objects.Kind, name string) objects.Key {
 var web, webRepository, automation = keyOf(objects.ImagePolicy, "web0"), keyOf(objects.ImageRepository, "web0"), keyOf(objects.ImageUpdateAutomation, "fleet")
 
 func newFleet(policies int) *fleet {
-	f := &fleet{entries: map[objects.Key]objects.Entry{}, standings: map[objects.Key]choose.Standing{}, report: updates.Report{Automation: automation}}
+	f := &fleet{entries: map[objects.Key]objects.Entry{}, standings: map[objects.Key]choose.Standing{}, report: commits.Report{Automation: automation}}
 	add := func(name string, obj objects.Object) {
 		obj.SetName(name)
 		obj.SetNamespace("apps")
@@ -62,8 +62,8 @@ func newFleet(policies int) *fleet {
 }
 
 func (f *fleet) Runs(objects.Kind) bool    { return !f.follower }
-func (f *fleet) Reports() []updates.Report { return []updates.Report{f.report} }
-func (*fleet) Pushes() []updates.Report    { return nil }
+func (f *fleet) Reports() []commits.Report { return []commits.Report{f.report} }
+func (*fleet) Pushes() []commits.Report    { return nil }
 func (*fleet) Incomplete() bool            { return false }
 
 func (*fleet) Explain(objects.Key) (choose.Explanation, bool) { return choose.Explanation{}, false }
@@ -201,7 +201,7 @@ func TestABumpHasOneLineForEachPolicy(t *testing.T) {
 		return marker.Outcome{Policy: policy, Part: part, Old: from, New: to}
 	}
 	var got []string
-	for _, c := range bumpOf(updates.Report{Markers: []marker.Outcome{
+	for _, c := range bumpOf(commits.Report{Markers: []marker.Outcome{
 		edit("split", marker.Digest, "sha256:a", "sha256:b"), edit("split", marker.Tag, "1", "2"),
 		edit("whole", marker.Whole, "host:5000/web:1@sha256:a", "host:5000/web:2@sha256:b"),
 		edit("repushed", marker.Whole, "web:1@sha256:a", "web:1@sha256:b"),

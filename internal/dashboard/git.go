@@ -10,8 +10,8 @@ import (
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/updates"
 )
 
 // gitState is what the automations know of their repositories.
@@ -28,10 +28,10 @@ type gitState struct {
 // A place is a marker, as an automation last saw it.
 type place struct {
 	*marker.Outcome
-	Report *updates.Report
+	Report *commits.Report
 }
 
-func policyOf(o *marker.Outcome) objects.Key { return updates.PolicyOf(o.Kind, o.Namespace, o.Policy) }
+func policyOf(o *marker.Outcome) objects.Key { return commits.PolicyOf(o.Kind, o.Namespace, o.Policy) }
 
 // Where is the marker's file and line.
 func (p place) Where() string { return objects.Origin{File: p.File, Line: p.Line}.String() }
@@ -102,7 +102,7 @@ func (b bump) text() []string {
 
 func readGit(r reader) *gitState {
 	g := &gitState{markers: map[objects.Key][]place{}, lastBump: map[objects.Key]*bump{}, unread: map[string]bool{}}
-	reports := map[objects.Key]*updates.Report{}
+	reports := map[objects.Key]*commits.Report{}
 	// Each automation on a repository reports its dead markers.
 	seenDead := map[[2]string]bool{}
 	for _, report := range r.reports() {
@@ -143,7 +143,7 @@ func readGit(r reader) *gitState {
 }
 
 // bumpOf describes a push. Latest, which may be nil, is its automation's last report.
-func bumpOf(push updates.Report, latest *updates.Report) bump {
+func bumpOf(push commits.Report, latest *commits.Report) bump {
 	b := bump{Automation: push.Automation, Time: push.Time, Commit: push.Commit, URL: push.URL, Branch: push.Branch, Message: push.Message}
 	// A policy has one line. Its tag says more than its digest, which says more than its name.
 	listed := map[objects.Key]bool{}

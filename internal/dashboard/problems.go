@@ -4,11 +4,11 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tagtide/tagtide/internal/images"
+	"github.com/tagtide/tagtide/internal/controller/commits"
+	"github.com/tagtide/tagtide/internal/controller/images"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/server"
 	"github.com/tagtide/tagtide/internal/status"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -32,7 +32,7 @@ func problemsOf(r reader, git *gitState) []problem {
 	var problems, dead []problem
 	for _, e := range r.list(server.Kinds...) {
 		p := problem{What: string(e.Key.Kind), Subject: e.Key.Namespace + "/" + e.Key.Name}
-		if list := status.Get(e.Object, updates.DeadMarkersCondition); list != nil && !r.runsObject(e) {
+		if list := status.Get(e.Object, commits.DeadMarkersCondition); list != nil && !r.runsObject(e) {
 			dead = append(dead, deadByStatus(r, p, list.Message))
 		}
 		v := verdictOf(e)
@@ -59,7 +59,7 @@ func problemsOf(r reader, git *gitState) []problem {
 // deadByStatus tells of an automation's dead markers. Their list is text, from
 // which other namespaces' markers cannot be taken out.
 func deadByStatus(r reader, automation problem, list string) problem {
-	automation.Why = reason.Reason{Code: updates.DeadMarkersCondition, Message: "its repository has dead markers; the process that runs it lists them"}
+	automation.Why = reason.Reason{Code: commits.DeadMarkersCondition, Message: "its repository has dead markers; the process that runs it lists them"}
 	if r.global {
 		automation.Why.Message = list
 	}

@@ -5,8 +5,8 @@ import (
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -58,22 +58,22 @@ func (r reader) explain(policy objects.Entry) (choose.Explanation, bool) {
 	return r.source.Explain(policy.Key)
 }
 
-func (r reader) reports() []updates.Report {
+func (r reader) reports() []commits.Report {
 	if !r.runs(objects.ImageUpdateAutomation) {
 		return nil
 	}
 	return r.narrow(r.source.Reports())
 }
 
-func (r reader) pushes() []updates.Report { return r.narrow(r.source.Pushes()) }
+func (r reader) pushes() []commits.Report { return r.narrow(r.source.Pushes()) }
 
 // narrow leaves out other namespaces' automations and, since tenants may share a
 // repository, other namespaces' markers and the messages that tell of them.
-func (r reader) narrow(reports []updates.Report) []updates.Report {
+func (r reader) narrow(reports []commits.Report) []commits.Report {
 	if r.global {
 		return reports
 	}
-	var kept []updates.Report
+	var kept []commits.Report
 	for _, report := range reports {
 		if !r.reads(report.Automation.Namespace) {
 			continue

@@ -12,12 +12,12 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tagtide/tagtide/internal/app"
+	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/files"
-	"github.com/tagtide/tagtide/internal/localnet"
+	"github.com/tagtide/tagtide/internal/loopback/localnet"
 	"github.com/tagtide/tagtide/internal/server"
 	"github.com/tagtide/tagtide/internal/state"
-	"github.com/tagtide/tagtide/internal/terminal"
+	"github.com/tagtide/tagtide/internal/support/terminal"
 	"github.com/tagtide/tagtide/internal/webhook"
 )
 

@@ -16,8 +16,8 @@ import (
 
 	"github.com/tagtide/tagtide/internal/app"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/sleep"
 	"github.com/tagtide/tagtide/internal/status"
+	"github.com/tagtide/tagtide/internal/support/sleep"
 )
 
 // stepLimit is how long the story waits for tagtide before it calls the demo failed.

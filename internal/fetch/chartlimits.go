@@ -10,7 +10,7 @@ import (
 	"github.com/klauspost/compress/gzip"
 	"helm.sh/helm/v3/pkg/chart/loader"
 
-	"github.com/tagtide/tagtide/internal/yamltext"
+	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
 )
 

@@ -3,7 +3,7 @@ package fetch
 import (
 	"sigs.k8s.io/yaml"
 
-	"github.com/tagtide/tagtide/internal/yamltext"
+	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
 )
 

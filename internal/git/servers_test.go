@@ -21,7 +21,7 @@ import (
 	"golang.org/x/crypto/ssh/knownhosts"
 
 	"github.com/tagtide/tagtide/gitremote"
-	"github.com/tagtide/tagtide/internal/localgit"
+	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/testpeer"
 )
 

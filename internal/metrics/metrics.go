@@ -17,11 +17,11 @@ import (
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller/commits"
+	"github.com/tagtide/tagtide/internal/controller/images"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/images"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/transport"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -31,7 +31,7 @@ type Source interface {
 	// Runs reports whether this process runs a kind now.
 	Runs(objects.Kind) bool
 	Standing(objects.Key) (choose.Standing, bool)
-	Reports() []updates.Report
+	Reports() []commits.Report
 	// Incomplete reports whether some objects may not have loaded.
 	Incomplete() bool
 }
@@ -127,14 +127,14 @@ func (m *Metrics) Webhook(sender, result string) {
 }
 
 // Pushed counts a push, and times each choice that it is the first to carry.
-func (m *Metrics) Pushed(r updates.Report) {
+func (m *Metrics) Pushed(r commits.Report) {
 	if m == nil {
 		return
 	}
 	m.commits.WithLabelValues(r.Automation.Namespace, r.Automation.Name).Inc()
 	m.values.WithLabelValues(r.Automation.Namespace, r.Automation.Name).Add(float64(r.Count(marker.Updated)))
 	for _, o := range r.Markers {
-		policy := updates.PolicyOf(o.Kind, o.Namespace, o.Policy)
+		policy := commits.PolicyOf(o.Kind, o.Namespace, o.Policy)
 		standing, _ := m.opts.Source.Standing(policy)
 		if c := standing.Choice; c != nil && c.Tag == o.To.Tag && m.firstPush(policy, c.Noticed) {
 			m.delay.Observe(r.Time.Sub(c.Noticed).Seconds())

@@ -15,9 +15,9 @@ import (
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/updates"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -35,7 +35,7 @@ func keyOf(name string) objects.Key {
 
 func (p *policies) Runs(kind objects.Kind) bool { return !p.follower && kind == objects.ImagePolicy }
 
-func (*policies) Reports() []updates.Report { return nil }
+func (*policies) Reports() []commits.Report { return nil }
 func (*policies) Incomplete() bool          { return false }
 
 func (p *policies) Standing(objects.Key) (choose.Standing, bool) {
@@ -111,7 +111,7 @@ func TestAChoiceIsTimedOnce(t *testing.T) {
 	push := func(tag string, noticed, pushed time.Duration) {
 		source.choice = choose.Choice{Tag: tag, Noticed: start.Add(noticed)}
 		o := marker.Outcome{Kind: marker.Image, Namespace: "apps", Policy: "web", To: marker.Ref{Tag: tag}}
-		m.Pushed(updates.Report{Time: start.Add(pushed), Markers: []marker.Outcome{o, o}})
+		m.Pushed(commits.Report{Time: start.Add(pushed), Markers: []marker.Outcome{o, o}})
 	}
 	push("1", 0, 2*time.Second)
 	push("1", 0, time.Hour) // after a person's revert

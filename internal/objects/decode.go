@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/tagtide/tagtide/internal/nearest"
+	"github.com/tagtide/tagtide/internal/support/nearest"
 	"github.com/tagtide/tagtide/reason"
 )
 

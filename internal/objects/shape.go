@@ -15,7 +15,7 @@ import (
 	"github.com/google/cel-go/cel"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/tagtide/tagtide/internal/nearest"
+	"github.com/tagtide/tagtide/internal/support/nearest"
 	"github.com/tagtide/tagtide/reason"
 )
 

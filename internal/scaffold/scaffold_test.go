@@ -15,9 +15,9 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"github.com/rogpeppe/go-internal/txtar"
 
-	"github.com/tagtide/tagtide/internal/files"
-	"github.com/tagtide/tagtide/internal/images"
-	"github.com/tagtide/tagtide/internal/localgit"
+	"github.com/tagtide/tagtide/internal/controller/images"
+	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/scaffold"
 	"github.com/tagtide/tagtide/internal/testpeer"

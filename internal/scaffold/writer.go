@@ -26,8 +26,8 @@ import (
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/checkout"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/replace"
-	"github.com/tagtide/tagtide/internal/yamltext"
+	"github.com/tagtide/tagtide/internal/support/replace"
+	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
 )
 

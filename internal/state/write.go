@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tagtide/tagtide/internal/sleep"
+	"github.com/tagtide/tagtide/internal/support/sleep"
 	"github.com/tagtide/tagtide/storage"
 )
 

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tagtide/tagtide/internal/localnet"
+	"github.com/tagtide/tagtide/internal/loopback/localnet"
 )
 
 // Need returns the path of a program, or ends the test for want of it.

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tagtide/tagtide/internal/sleep"
+	"github.com/tagtide/tagtide/internal/support/sleep"
 )
 
 const (

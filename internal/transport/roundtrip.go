@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/tagtide/tagtide/internal/sleep"
+	"github.com/tagtide/tagtide/internal/support/sleep"
 )
 
 // retryWaits separate the attempts at a request that met a failure. One that is

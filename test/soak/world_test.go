@@ -22,8 +22,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/static"
 	"github.com/google/go-containerregistry/pkg/v1/types"
 
-	"github.com/tagtide/tagtide/internal/localgit"
-	"github.com/tagtide/tagtide/internal/localsign"
+	"github.com/tagtide/tagtide/internal/loopback/localgit"
+	"github.com/tagtide/tagtide/internal/loopback/localsign"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/test/harness"

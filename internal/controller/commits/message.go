@@ -1,0 +1,179 @@
+package commits
+
+import (
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"text/template"
+	"unicode"
+
+	"github.com/Masterminds/sprig/v3"
+	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
+	"github.com/google/go-containerregistry/pkg/name"
+
+	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/reason"
+)
+
+var templateFuncs = sync.OnceValue(sprig.HermeticTxtFuncMap)
+
+// endsInTrailers matches a message whose last paragraph is trailers, which ours must join.
+var endsInTrailers = regexp.MustCompile(`\n\n([\w-]+: .*\n)+$`)
+
+// withTrailers ends a commit message with "Key: value" lines.
+func withTrailers(message string, trailers []string) string {
+	message = strings.TrimSpace(message) + "\n"
+	if len(trailers) > 0 && !endsInTrailers.MatchString(message) {
+		message += "\n"
+	}
+	text := []byte(message)
+	for _, line := range trailers {
+		text = append(text, oneLine(line)+"\n"...)
+	}
+	return string(text)
+}
+
+func oneLine(text string) string {
+	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
+}
+
+func parseTemplate(text string) (*template.Template, error) {
+	t, err := template.New("messageTemplate").Funcs(templateFuncs()).Parse(text)
+	return t, templateError(err)
+}
+
+func templateError(err error) error {
+	if err == nil {
+		return nil
+	}
+	return reason.New(reason.InvalidCommitTemplate, "%s", oneLine(err.Error())).
+		WithFix("correct the template; its data is .AutomationObject, .Changed, .Updated and .Values").Err(err)
+}
+
+// render runs the template of a commit message, or of a pull request's title or body.
+func render(text string, a *autov1.ImageUpdateAutomation, updated []marker.Outcome) (string, error) {
+	if text == "" {
+		return "", nil
+	}
+	t, err := parseTemplate(text)
+	if err != nil {
+		return "", err
+	}
+	data := templateData{AutomationObject: objectName{a.Namespace, a.Name}, Values: a.Spec.GitSpec.Commit.MessageTemplateValues}
+	data.Changed.FileChanges, data.Updated.Files = map[string]byObject[valueChange]{}, map[string]updatedFile{}
+	folder := folderOf(a)
+	for _, o := range updated {
+		file := strings.TrimPrefix(o.File, folder+"/")
+		if o.File == folder {
+			file = path.Base(file)
+		}
+		data.Changed.FileChanges[file] = data.Changed.FileChanges[file].with(o.Object, valueChange{o.Old, o.New, o.Setter})
+		if o.Kind == marker.Image {
+			data.Updated.Files[file] = updatedFile{data.Updated.Files[file].Objects.with(o.Object, imageOf(o))}
+		}
+	}
+	data.Changed.ImageResult = data.Updated
+	var out strings.Builder
+	err = t.Execute(&out, data)
+	return out.String(), templateError(err)
+}
+
+// templateData has the shape that Flux gives its templates, including the
+// .Updated and .Changed.ImageResult of its older versions.
+type templateData struct {
+	AutomationObject objectName
+	Changed          changed
+	Updated          updatedImages
+	Values           map[string]string
+}
+
+type objectName struct{ Namespace, Name string }
+
+func (n objectName) String() string { return n.Namespace + "/" + n.Name }
+
+type valueChange struct{ OldValue, NewValue, Setter string }
+
+type changed struct {
+	FileChanges map[string]byObject[valueChange]
+	ImageResult updatedImages
+}
+
+func (c changed) Objects() byObject[valueChange] { return merge(c.FileChanges) }
+func (c changed) Changes() []valueChange         { return distinct(c.FileChanges) }
+
+type updatedFile struct{ Objects byObject[image] }
+
+type updatedImages struct{ Files map[string]updatedFile }
+
+func (u updatedImages) Objects() byObject[image] { return merge(u.byFile()) }
+func (u updatedImages) Images() []image          { return distinct(u.byFile()) }
+
+func (u updatedImages) byFile() map[string]byObject[image] {
+	files := map[string]byObject[image]{}
+	for path, f := range u.Files {
+		files[path] = f.Objects
+	}
+	return files
+}
+
+type image struct {
+	// Name is the canonical reference, and Identifier its digest or else its tag.
+	Name, Registry, Repository, Identifier string
+	Policy                                 objectName
+
+	written string
+}
+
+func (i image) String() string { return i.written }
+
+func imageOf(o marker.Outcome) image {
+	i := image{Name: o.To.String(), Identifier: o.To.Tag, Policy: objectName{o.Namespace, o.Policy}, written: o.To.String()}
+	if ref, err := name.ParseReference(i.written); err == nil {
+		i.Name, i.Registry, i.Repository, i.Identifier = ref.Name(), ref.Context().RegistryStr(), ref.Context().RepositoryStr(), ref.Identifier()
+	}
+	return i
+}
+
+// byObject lists distinct items for each object.
+type byObject[T comparable] map[marker.ObjectID][]T
+
+func (b byObject[T]) with(id marker.ObjectID, item T) byObject[T] {
+	if b == nil {
+		b = byObject[T]{}
+	}
+	if !slices.Contains(b[id], item) {
+		b[id] = append(b[id], item)
+	}
+	return b
+}
+
+func merge[T comparable](files map[string]byObject[T]) (all byObject[T]) {
+	visit(files, func(id marker.ObjectID, item T) { all = all.with(id, item) })
+	return all
+}
+
+func distinct[T comparable](files map[string]byObject[T]) (all []T) {
+	seen := map[T]bool{}
+	visit(files, func(_ marker.ObjectID, item T) {
+		if !seen[item] {
+			seen[item], all = true, append(all, item)
+		}
+	})
+	return all
+}
+
+// visit goes by file and then by object, so that equal changes give equal messages.
+func visit[T comparable](files map[string]byObject[T], f func(marker.ObjectID, T)) {
+	for _, path := range slices.Sorted(maps.Keys(files)) {
+		for _, id := range slices.SortedFunc(maps.Keys(files[path]), func(a, b marker.ObjectID) int {
+			return slices.Compare([]string{a.Kind, a.Namespace, a.Name, a.APIVersion}, []string{b.Kind, b.Namespace, b.Name, b.APIVersion})
+		}) {
+			for _, item := range files[path][id] {
+				f(id, item)
+			}
+		}
+	}
+}

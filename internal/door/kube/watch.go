@@ -1,0 +1,237 @@
+package kube
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/watch"
+
+	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/support/sleep"
+)
+
+const (
+	// pageSize bounds how many objects are in memory undecoded.
+	pageSize = 500
+	// retryPause is the least time between two tries of a list or a watch.
+	retryPause = time.Second
+	// crdPause is the time between two looks for a missing CRD. Guards get retryPause.
+	crdPause = 10 * time.Second
+)
+
+// Kinds are the kinds that a door reads.
+var Kinds = []objects.Kind{
+	objects.GitRepository, objects.OCIRepository, objects.HelmRepository, objects.HelmChart, objects.Bucket,
+	objects.ImageRepository, objects.ImagePolicy, objects.ImageUpdateAutomation,
+	objects.ImageGate, objects.ChartPolicy, objects.PullRequestTemplate,
+}
+
+// errListAgain ends a watch that cannot go on from where it is.
+var errListAgain = errors.New("the watch must start from a new list")
+
+// A listing is all the objects of one kind at one moment.
+type listing struct {
+	kind objects.Kind
+	// resource is empty if the cluster lacks the CRD.
+	resource schema.GroupVersionResource
+	version  string
+	items    []sighting
+}
+
+// Watch implements [engine.Door].
+func (d *Door) Watch(ctx context.Context, apply func(engine.Change)) error {
+	listings, named := make([]listing, len(Kinds)), d.namedKinds()
+	versions := make([]string, len(named))
+	group, starting := errgroup.WithContext(ctx)
+	for i, kind := range Kinds {
+		group.Go(func() (err error) {
+			listings[i], err = d.list(starting, kind)
+			return err
+		})
+	}
+	for i, kind := range named {
+		group.Go(func() (err error) {
+			versions[i], err = d.presentVersion(starting, kind)
+			return err
+		})
+	}
+	if err := group.Wait(); apierrors.IsForbidden(err) {
+		return fmt.Errorf("%w; grant the rules of tagtide's chart, or pass --watch-all-namespaces=false if they cover one namespace", err)
+	} else if err != nil {
+		return err
+	}
+	d.apply = apply
+	d.replace(listings...)
+
+	var work sync.WaitGroup
+	for _, l := range listings {
+		l.items = nil
+		work.Go(func() { d.follow(ctx, l) })
+	}
+	for i, kind := range named {
+		work.Go(func() { d.followNamed(ctx, kind, versions[i]) })
+	}
+	work.Go(func() { drain(ctx, d.finalizers.add, d.opts.Log, "add the finalizer", d.addFinalizer) })
+	work.Go(func() { drain(ctx, d.finalizers.remove, d.opts.Log, "remove the finalizer", d.settleFinalizer) })
+	work.Go(func() { drain(ctx, d.requests.queue, d.opts.Log, "pass a request on", d.patchRequest) })
+	work.Go(func() { d.writeEvents(ctx) })
+	work.Wait()
+	return nil
+}
+
+// served returns the newest version of a kind that the cluster serves, or nothing.
+func (d *Door) served(ctx context.Context, kind objects.Kind) (schema.GroupVersionResource, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestLimit)
+	defer cancel()
+	resource := objects.Resource(kind)
+	for _, resource.Version = range objects.Versions(kind) {
+		_, err := d.heads.Resource(resource).Namespace(d.scope).List(ctx, metav1.ListOptions{Limit: 1})
+		if !apierrors.IsNotFound(err) {
+			return resource, listError(kind, err)
+		}
+	}
+	return schema.GroupVersionResource{}, nil
+}
+
+func listError(kind objects.Kind, err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("cannot list the cluster's %s: %w", objects.Resource(kind).Resource, err)
+}
+
+func (d *Door) list(ctx context.Context, kind objects.Kind) (l listing, err error) {
+	l.kind = kind
+	if l.resource, err = d.served(ctx, kind); err != nil || l.resource.Empty() {
+		return l, err
+	}
+	for options := (metav1.ListOptions{Limit: pageSize}); ; {
+		paging, cancel := context.WithTimeout(ctx, requestLimit)
+		page, err := d.objects.Resource(l.resource).Namespace(d.scope).List(paging, options)
+		cancel()
+		if err != nil {
+			return l, listError(kind, err)
+		}
+		for i := range page.Items {
+			l.items = append(l.items, d.sight(&page.Items[i]))
+		}
+		if l.version, options.Continue = page.GetResourceVersion(), page.GetContinue(); options.Continue == "" {
+			return l, nil
+		}
+	}
+}
+
+// follow keeps a kind up to date, from a listing that the engine has.
+func (d *Door) follow(ctx context.Context, l listing) {
+	kind, state, pause := l.kind, d.kinds[l.kind], crdPause
+	if slices.Contains(guards, kind) {
+		pause = retryPause
+	}
+	for ctx.Err() == nil {
+		if l.resource.Empty() {
+			d.trouble(ctx, kind, nil)
+			sleep.For(ctx, pause)
+		} else {
+			d.watchKind(ctx, l, state.relist)
+		}
+		for ctx.Err() == nil {
+			var err error
+			if l, err = d.list(ctx, kind); err == nil {
+				d.replace(l)
+				l.items = nil
+				break
+			}
+			d.trouble(ctx, kind, err)
+			sleep.For(ctx, retryPause)
+		}
+	}
+}
+
+// watchKind passes changes on until the kind must be listed again.
+func (d *Door) watchKind(ctx context.Context, l listing, relist <-chan struct{}) {
+	open := func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+		// A change to a CRD ends its watches. Writing through an outdated version would prune fields.
+		if now, err := d.served(ctx, l.kind); err != nil {
+			return nil, err
+		} else if now != l.resource {
+			return nil, errListAgain
+		}
+		return d.objects.Resource(l.resource).Namespace(d.scope).Watch(ctx, options)
+	}
+	d.stream(ctx, l.kind, l.version, relist, open, func(change watch.EventType, obj metav1.Object) {
+		d.observe(l.kind, change, obj.(*unstructured.Unstructured))
+	})
+}
+
+type openWatch func(context.Context, metav1.ListOptions) (watch.Interface, error)
+
+// stream hands over each change since a version, across closed connections. It
+// returns when the server no longer has that history, or stop is ready. It also
+// returns once a failure is over, since only a list tells when all that was
+// missed has been read.
+func (d *Door) stream(ctx context.Context, kind objects.Kind, version string, stop <-chan struct{}, open openWatch, handle func(watch.EventType, metav1.Object)) {
+	for failed := false; ctx.Err() == nil; {
+		next := time.Now().Add(retryPause)
+		w, err := open(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true})
+		if err == nil && failed {
+			w.Stop()
+			return
+		} else if err == nil {
+			d.trouble(ctx, kind, nil)
+			err = consume(w, &version, stop, handle)
+		}
+		if failed = err != nil && !isLost(err); failed {
+			d.trouble(ctx, kind, err)
+		}
+		if sleep.For(ctx, time.Until(next)); isLost(err) {
+			return
+		}
+	}
+}
+
+func isLost(err error) bool {
+	return errors.Is(err, errListAgain) || apierrors.IsResourceExpired(err) || apierrors.IsGone(err) ||
+		apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
+}
+
+// consume reads one watch to its end, and keeps version at the last change seen.
+func consume(w watch.Interface, version *string, stop <-chan struct{}, handle func(watch.EventType, metav1.Object)) error {
+	defer w.Stop()
+	for {
+		select {
+		case <-stop:
+			return errListAgain
+		case event, open := <-w.ResultChan():
+			if !open {
+				return nil
+			} else if event.Type == watch.Error {
+				return apierrors.FromObject(event.Object)
+			}
+			obj := event.Object.(metav1.Object)
+			if *version = obj.GetResourceVersion(); event.Type != watch.Bookmark {
+				handle(event.Type, obj)
+			}
+		}
+	}
+}
+
+// announce logs that a kind is off, or on again, or read at another version.
+func (d *Door) announce(l listing, state *kindState) {
+	switch {
+	case state.listed && state.resource == l.resource, !slices.Contains(d.opts.Runs, l.kind):
+	case l.resource.Empty():
+		d.opts.Log.Info("the cluster has no CRD for this kind, so it is off until one is installed", "kind", l.kind)
+	case state.listed || l.resource != objects.Resource(l.kind):
+		d.opts.Log.Info("reading the version that the cluster serves", "kind", l.kind, "version", l.resource.Version)
+	}
+}
