@@ -12,7 +12,6 @@ import (
 	"github.com/tagtide/tagtide/internal/app"
 	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/server"
 )
 
 // flagChoices has the values of the flags that take one of a few.
@@ -73,7 +72,7 @@ func polish(cmd *cobra.Command) {
 func (f *serverFlags) completeObjects(cmd *cobra.Command, args []string, _ string) (names []string, _ cobra.ShellCompDirective) {
 	switch len(args) {
 	case 0:
-		for _, kind := range server.Kinds {
+		for _, kind := range objects.Kinds(objects.HasStatus) {
 			names = append(names, strings.ToLower(string(kind)))
 		}
 	case 1:
@@ -96,7 +95,7 @@ func (f *objectFlags) completePolicies(cmd *cobra.Command, args []string, _ stri
 	options.Paths = slices.Compact(slices.Sorted(slices.Values(options.Paths)))
 	if set, err := files.Load(cmd.Context(), options); err == nil && len(args) == 0 {
 		for _, e := range set.Entries {
-			if e.Key.Kind == objects.ImagePolicy || e.Key.Kind == objects.ChartPolicy {
+			if e.Key.Kind.Has(objects.IsPolicy) {
 				names = append(names, e.Key.Namespace+"/"+e.Key.Name)
 			}
 		}

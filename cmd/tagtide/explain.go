@@ -141,7 +141,7 @@ func findPolicy(entries []objects.Entry, name string) (objects.Entry, error) {
 	var found []objects.Entry
 	var all, matches []string
 	for _, e := range entries {
-		if e.Key.Kind != objects.ImagePolicy && e.Key.Kind != objects.ChartPolicy {
+		if !e.Key.Kind.Has(objects.IsPolicy) {
 			continue
 		}
 		short := e.Key.Namespace + "/" + e.Key.Name

@@ -7,6 +7,7 @@ import (
 
 	"github.com/tagtide/tagtide/internal/door/kube"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/state"
 )
 
@@ -57,7 +58,8 @@ func (a *App) leadCluster(ctx context.Context) {
 	}
 	if a.config.runs(Images) {
 		jobs.Go(func() {
-			a.cluster.TakeOver(ctx, kube.Job{Controller: "image-reflector-controller", Kinds: choiceKinds, Run: a.leadImages})
+			kinds := objects.Kinds(objects.LeadsToChoice)
+			a.cluster.TakeOver(ctx, kube.Job{Controller: "image-reflector-controller", Kinds: kinds, Run: a.leadImages})
 		})
 	}
 	jobs.Wait()
@@ -77,11 +79,11 @@ func (a *App) leadImages(ctx context.Context) {
 	var work sync.WaitGroup
 	work.Go(func() { a.keepCollecting(ctx, sweep{kinds: Images.Kinds(), recordsOnly: true}) })
 	work.Go(func() {
-		a.cluster.TakeOver(ctx, kube.Job{Controller: "image-automation-controller", Kinds: commitKinds, Run: func(ctx context.Context) {
-			a.lead(ctx, commitKinds)
-		}})
+		kinds := objects.Kinds(objects.WritesToGit)
+		lead := func(ctx context.Context) { a.lead(ctx, kinds) }
+		a.cluster.TakeOver(ctx, kube.Job{Controller: "image-automation-controller", Kinds: kinds, Run: lead})
 	})
-	a.lead(ctx, choiceKinds)
+	a.lead(ctx, objects.Kinds(objects.LeadsToChoice))
 	work.Wait()
 }
 

@@ -23,18 +23,12 @@ const (
 	Sources Controller = "sources"
 )
 
-// choiceKinds are the kinds that lead to a choice, and write nothing to Git.
-var choiceKinds = []objects.Kind{objects.ImageRepository, objects.ImagePolicy, objects.ChartPolicy, objects.ImageGate}
-
-// commitKinds are the kinds that take choices to Git.
-var commitKinds = []objects.Kind{objects.ImageUpdateAutomation, objects.PullRequestTemplate}
-
 // Kinds returns the kinds that a controller runs.
 func (c Controller) Kinds() []objects.Kind {
 	if c == Sources {
-		return []objects.Kind{objects.GitRepository, objects.OCIRepository, objects.HelmRepository, objects.HelmChart, objects.Bucket}
+		return objects.Kinds(objects.ServesArtifact)
 	}
-	return slices.Concat(choiceKinds, commitKinds)
+	return objects.Kinds(objects.LeadsToChoice | objects.WritesToGit)
 }
 
 // ParseControllers reads the values of --controllers.

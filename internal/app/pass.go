@@ -136,7 +136,18 @@ func (a *App) collect(ctx context.Context, s sweep) {
 }
 
 // Choose scans and chooses once. It fetches no source and touches no Git remote.
-func (a *App) Choose(ctx context.Context) { a.Engine.Once(ctx, choiceKinds...) }
+func (a *App) Choose(ctx context.Context) {
+	a.Engine.Once(ctx, objects.Kinds(objects.LeadsToChoice)...)
+}
+
+// policies returns the policies of every kind and namespace.
+func (a *App) policies() []objects.Entry {
+	var all []objects.Entry
+	for _, kind := range objects.Kinds(objects.IsPolicy) {
+		all = append(all, a.Engine.List(kind, "")...)
+	}
+	return all
+}
 
 // Update edits the marked values under dir in place, by the policies of every namespace.
 func (a *App) Update(ctx context.Context, dir string) Summary {
@@ -147,7 +158,7 @@ func (a *App) Update(ctx context.Context, dir string) Summary {
 		summary.AddFailure(objects.Origin{}, block.Err(nil))
 		return summary
 	}
-	routes := commits.NewRoutes(append(a.Engine.List(objects.ImagePolicy, ""), a.Engine.List(objects.ChartPolicy, "")...), true)
+	routes := commits.NewRoutes(a.policies(), true)
 	decider := a.Images.Decider()
 	result, err := automation.UpdateDir(ctx, dir, automation.DirOptions{
 		AllFileTypes: a.config.AllFileTypes,

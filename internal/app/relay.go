@@ -57,7 +57,7 @@ func (r relay) request(key objects.Key, tags ...string) {
 
 // announce takes a tag that a follower has passed on to the object's controller.
 func (a *App) announce(key objects.Key, tag string) {
-	if slices.Contains(Sources.Kinds(), key.Kind) {
+	if key.Kind.Has(objects.ServesArtifact) {
 		a.Sources.Announce(key, tag)
 	} else {
 		a.Images.Announce(key, tag)

@@ -109,7 +109,7 @@ func (a *App) summary(ctx context.Context) Summary {
 	if ctx.Err() != nil {
 		s.AddFailure(objects.Origin{}, errors.New("interrupted before every object was done"))
 	}
-	for _, entry := range append(a.Engine.List(objects.ImagePolicy, ""), a.Engine.List(objects.ChartPolicy, "")...) {
+	for _, entry := range a.policies() {
 		standing, ok := a.Images.Standing(entry.Key)
 		if !ok {
 			continue

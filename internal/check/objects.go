@@ -225,7 +225,10 @@ func (c *checker) checkAutomation(a *autov1.ImageUpdateAutomation) {
 func (c *checker) checkGate(gate *v1alpha1.ImageGate) {
 	_, err := metav1.LabelSelectorAsSelector(gate.Spec.PolicySelector)
 	c.fail("spec.policySelector", err)
-	policies := slices.Concat(c.byKind[objects.ImagePolicy], c.byKind[objects.ChartPolicy])
+	var policies []objects.Entry
+	for _, kind := range objects.Kinds(objects.IsPolicy) {
+		policies = append(policies, c.byKind[kind]...)
+	}
 	if !slices.ContainsFunc(policies, func(p objects.Entry) bool { return images.Selects(gate, p.Object) }) {
 		c.report(Warning, reason.New(reason.GateSelectsNothing, "the gate selects no policy in its namespace").
 			WithFix("check spec.policySelector against the policies' labels"))

@@ -15,8 +15,6 @@ import (
 	"github.com/tagtide/tagtide/internal/transport"
 )
 
-var sourceKinds = []objects.Kind{objects.OCIRepository, objects.HelmChart, objects.GitRepository, objects.HelmRepository, objects.Bucket}
-
 // An artifact is a source and what it serves.
 type artifact struct {
 	objects.Key
@@ -40,7 +38,7 @@ func (a artifact) text() []string {
 // artifactsOf returns the sources that have artifacts: failing ones first, then the latest to change.
 func artifactsOf(r reader) []artifact {
 	var all []artifact
-	for _, e := range r.list(sourceKinds...) {
+	for _, e := range r.list(objects.Kinds(objects.ServesArtifact)...) {
 		if helm, ok := e.Object.(*sourcev1.HelmRepository); ok && helm.Spec.Type == sourcev1.HelmRepositoryTypeOCI {
 			continue
 		}

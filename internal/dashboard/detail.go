@@ -41,7 +41,7 @@ type tagGroup struct {
 // detailOf returns nil for a policy that does not exist, or that the reader may not see.
 func detailOf(r reader, git *gitState, key objects.Key, words []string) *policyDetail {
 	e, ok := r.get(key)
-	if !ok || !slices.Contains(policyKinds, key.Kind) {
+	if !ok || !key.Kind.Has(objects.IsPolicy) {
 		return nil
 	}
 	d := &policyDetail{policyRow: rowOf(r, git, e, gatesByPolicy(r)[key]), Origin: e.Origin}

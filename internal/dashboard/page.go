@@ -107,10 +107,10 @@ func notes(r reader) []string {
 	if r.incomplete() {
 		notes = append(notes, "Some objects did not load, so what is shown may be incomplete or out of date. The log says why.")
 	}
-	if !r.runs(objects.ImagePolicy) && len(r.list(policyKinds...)) > 0 {
+	if !r.runs(objects.ImagePolicy) && len(r.list(objects.Kinds(objects.IsPolicy)...)) > 0 {
 		others = append(others, "policies")
 	}
-	if !r.runs(objects.GitRepository) && len(r.list(sourceKinds...)) > 0 {
+	if !r.runs(objects.GitRepository) && len(r.list(objects.Kinds(objects.ServesArtifact)...)) > 0 {
 		others = append(others, "sources")
 	}
 	if len(others) > 0 {

@@ -21,8 +21,6 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-var policyKinds = []objects.Kind{objects.ImagePolicy, objects.ChartPolicy}
-
 // A state says where something stands. It is a word for people, and a class in the style sheet.
 type state string
 
@@ -133,7 +131,7 @@ func (p *policyRow) Versions() []string {
 func policiesOf(r reader, git *gitState) []*policyRow {
 	gates := gatesByPolicy(r)
 	var rows []*policyRow
-	for _, e := range r.list(policyKinds...) {
+	for _, e := range r.list(objects.Kinds(objects.IsPolicy)...) {
 		rows = append(rows, rowOf(r, git, e, gates[e.Key]))
 	}
 	slices.SortFunc(rows, func(a, b *policyRow) int {

@@ -7,7 +7,6 @@ import (
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/controller/images"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/server"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -30,7 +29,7 @@ func (p problem) text() []string {
 // problemsOf returns the failing objects, the latest first, and then the dead markers.
 func problemsOf(r reader, git *gitState) []problem {
 	var problems, dead []problem
-	for _, e := range r.list(server.Kinds...) {
+	for _, e := range r.list(objects.Kinds(objects.HasStatus)...) {
 		p := problem{What: string(e.Key.Kind), Subject: e.Key.Namespace + "/" + e.Key.Name}
 		if list := status.Get(e.Object, commits.DeadMarkersCondition); list != nil && !r.runsObject(e) {
 			dead = append(dead, deadByStatus(r, p, list.Message))
@@ -39,7 +38,7 @@ func problemsOf(r reader, git *gitState) []problem {
 		if v.State != failing {
 			continue
 		}
-		if slices.Contains(policyKinds, e.Key.Kind) {
+		if e.Key.Kind.Has(objects.IsPolicy) {
 			// An ImageRepository that fails speaks for its policies.
 			if origin, ok := r.get(images.Origin(e.Object)); ok && e.Err == nil && origin.Key.Kind == objects.ImageRepository && verdictOf(origin).State == failing {
 				continue

@@ -26,18 +26,6 @@ type fluxEvent struct {
 	ready bool
 }
 
-// controllers keeps Flux's names for Flux's kinds: users' rules match on them.
-var controllers = map[objects.Kind]string{
-	objects.ImageRepository:       "image-reflector-controller",
-	objects.ImagePolicy:           "image-reflector-controller",
-	objects.ImageUpdateAutomation: "image-automation-controller",
-	objects.GitRepository:         "source-controller",
-	objects.OCIRepository:         "source-controller",
-	objects.HelmRepository:        "source-controller",
-	objects.HelmChart:             "source-controller",
-	objects.Bucket:                "source-controller",
-}
-
 func (n *Notifier) fluxEvent(e *status.Event, metadata map[string]string) fluxEvent {
 	key := objects.KeyOf(e.Object)
 	apiVersion := objects.GVK(key.Kind).GroupVersion().String()
@@ -58,7 +46,7 @@ func (n *Notifier) fluxEvent(e *status.Event, metadata map[string]string) fluxEv
 		Message:    e.Message,
 		Reason:     e.Reason,
 		Metadata:   metadata,
-		Controller: cmp.Or(controllers[key.Kind], "tagtide"),
+		Controller: cmp.Or(key.Kind.FluxController(), "tagtide"), // users' rules match on Flux's names
 		Instance:   n.instance,
 		ready:      status.IsReady(e.Object),
 	}

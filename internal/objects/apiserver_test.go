@@ -118,7 +118,7 @@ func decodeFields(kind Kind, fields map[string]any) Entry {
 func TestDecodeAgreesWithTheAPIServer(t *testing.T) {
 	const each = 400
 	for kind, info := range kinds {
-		if info.plural == "" {
+		if info.isCore() {
 			continue
 		}
 		t.Run(string(kind), func(t *testing.T) {

@@ -23,7 +23,7 @@ func Recognize(apiVersion, kindName string) (Kind, *reason.Reason) {
 	group, version, _ := strings.Cut(apiVersion, "/")
 	info, known := kinds[kind]
 	switch {
-	case known && info.plural == "":
+	case known && info.isCore():
 		if apiVersion != "v1" {
 			return "", nil
 		}
@@ -174,7 +174,7 @@ func normalize(kind Kind, version string, fields map[string]any) {
 }
 
 func typed(kind Kind, fields map[string]any) (Entry, error) {
-	obj := kinds[kind].empty()
+	obj := kinds[kind].goType.empty()
 	err := runtime.DefaultUnstructuredConverter.FromUnstructured(fields, obj)
 	obj.GetObjectKind().SetGroupVersionKind(GVK(kind))
 	if observed := Common(obj).ObservedGeneration; observed != nil && fields["status"] == nil {

@@ -212,7 +212,7 @@ func TestShapeCoversTheCRDs(t *testing.T) {
 		if got := KeyOf(New(kind)).Kind; got != kind || schemas[kind]() == nil {
 			t.Errorf("New(%s) is a %s", kind, got)
 		}
-		if info.plural == "" {
+		if info.isCore() {
 			continue
 		}
 		data, err := CRD(kind)

@@ -15,33 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
-// Kind is an object's kind. No two kinds that tagtide reads share a name.
-type Kind string
-
-// The kinds that have a status.
-const (
-	ImageRepository       Kind = "ImageRepository"
-	ImagePolicy           Kind = "ImagePolicy"
-	ImageUpdateAutomation Kind = "ImageUpdateAutomation"
-	GitRepository         Kind = "GitRepository"
-	OCIRepository         Kind = "OCIRepository"
-	HelmRepository        Kind = "HelmRepository"
-	HelmChart             Kind = "HelmChart"
-	Bucket                Kind = "Bucket"
-	ImageGate             Kind = "ImageGate"
-	ChartPolicy           Kind = "ChartPolicy"
-	PullRequestTemplate   Kind = "PullRequestTemplate"
-)
-
-// The kinds that only configure others.
-const (
-	Alert          Kind = "Alert"
-	Provider       Kind = "Provider"
-	Secret         Kind = "Secret"
-	ServiceAccount Kind = "ServiceAccount"
-	Namespace      Kind = "Namespace"
-)
-
 // Key identifies an object.
 type Key struct {
 	Kind      Kind   `json:"kind"`

@@ -1,158 +1,207 @@
 package objects
 
 import (
-	"cmp"
-	"fmt"
-	"strings"
-
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	imagev1 "github.com/fluxcd/image-reflector-controller/api/v1"
 	notifyv1 "github.com/fluxcd/notification-controller/api/v1beta3"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
 )
 
-type kindInfo struct {
-	version schema.GroupVersion
-	// plural names the kind's CRD. Kubernetes's own kinds have none.
-	plural string
-	// older lists the earlier versions that are converted.
-	older []string
-	empty func() Object
-}
+// Kind is an object's kind. No two kinds that tagtide reads share a name.
+type Kind string
 
-func empty[T any, P interface {
-	*T
-	Object
-}]() Object {
-	return P(new(T))
-}
+// The kinds. Each has a row in the table below.
+const (
+	GitRepository         Kind = "GitRepository"
+	OCIRepository         Kind = "OCIRepository"
+	HelmRepository        Kind = "HelmRepository"
+	HelmChart             Kind = "HelmChart"
+	Bucket                Kind = "Bucket"
+	ImageRepository       Kind = "ImageRepository"
+	ImagePolicy           Kind = "ImagePolicy"
+	ChartPolicy           Kind = "ChartPolicy"
+	ImageGate             Kind = "ImageGate"
+	ImageUpdateAutomation Kind = "ImageUpdateAutomation"
+	PullRequestTemplate   Kind = "PullRequestTemplate"
+	Alert                 Kind = "Alert"
+	Provider              Kind = "Provider"
+	Secret                Kind = "Secret"
+	ServiceAccount        Kind = "ServiceAccount"
+	Namespace             Kind = "Namespace"
+)
+
+// Trait is something that sets kinds apart. Several, joined by |, mean any of them.
+type Trait uint
+
+// The traits that a row can have.
+const (
+	// ServesArtifact marks the sources, which the sources controller runs.
+	ServesArtifact Trait = 1 << iota
+	// LeadsToChoice marks what the images controller runs to choose a version. It writes nothing to Git.
+	LeadsToChoice
+	// WritesToGit marks what the images controller runs to take choices to Git.
+	WritesToGit
+	// IsPolicy marks what a marker can name.
+	IsPolicy
+	// Restricts marks what keeps versions out of Git: to lose such an object is to lift it.
+	Restricts
+	// LookedUp marks what is read only when an object names it, through a [Lookup].
+	LookedUp
+	// divertsPush marks what sends a commit to another place than it would have gone.
+	divertsPush
+	// namesUpstream marks the sources whose address and login a policy or an automation uses.
+	namesUpstream
+)
+
+// The traits that follow from others, so that no row can forget them.
+const (
+	// HasStatus marks the kinds that are run. The others only configure, and may hold secrets.
+	HasStatus = ServesArtifact | LeadsToChoice | WritesToGit
+	// GuardsPush marks the kinds whose new objects forbid a push that was allowed before.
+	GuardsPush = Restricts | divertsPush
+	// FeedsCommits marks the kinds in which an unseen change, such as a suspension, may make a commit wrong.
+	FeedsCommits = GuardsPush | LeadsToChoice | WritesToGit | namesUpstream
+)
+
+// Flux's controllers.
+const (
+	sourceController     = "source-controller"
+	reflectorController  = "image-reflector-controller"
+	automationController = "image-automation-controller"
+)
 
 var betas = []string{"v1beta2", "v1beta1"}
 
-var kinds = map[Kind]kindInfo{
-	ImageRepository:       {imagev1.GroupVersion, "imagerepositories", betas, empty[imagev1.ImageRepository]},
-	ImagePolicy:           {imagev1.GroupVersion, "imagepolicies", betas, empty[imagev1.ImagePolicy]},
-	ImageUpdateAutomation: {autov1.GroupVersion, "imageupdateautomations", betas, empty[autov1.ImageUpdateAutomation]},
-	GitRepository:         {sourcev1.GroupVersion, "gitrepositories", betas, empty[sourcev1.GitRepository]},
-	OCIRepository:         {sourcev1.GroupVersion, "ocirepositories", betas[:1], empty[sourcev1.OCIRepository]},
-	HelmRepository:        {sourcev1.GroupVersion, "helmrepositories", betas, empty[sourcev1.HelmRepository]},
-	HelmChart:             {sourcev1.GroupVersion, "helmcharts", betas, empty[sourcev1.HelmChart]},
-	Bucket:                {sourcev1.GroupVersion, "buckets", betas, empty[sourcev1.Bucket]},
-	ImageGate:             {v1alpha1.GroupVersion, "imagegates", nil, empty[v1alpha1.ImageGate]},
-	ChartPolicy:           {v1alpha1.GroupVersion, "chartpolicies", nil, empty[v1alpha1.ChartPolicy]},
-	PullRequestTemplate:   {v1alpha1.GroupVersion, "pullrequesttemplates", nil, empty[v1alpha1.PullRequestTemplate]},
-	Alert:                 {notifyv1.GroupVersion, "alerts", betas, empty[notifyv1.Alert]},
-	Provider:              {notifyv1.GroupVersion, "providers", betas, empty[notifyv1.Provider]},
-	Secret:                {corev1.SchemeGroupVersion, "", nil, empty[corev1.Secret]},
-	ServiceAccount:        {corev1.SchemeGroupVersion, "", nil, empty[corev1.ServiceAccount]},
-	Namespace:             {corev1.SchemeGroupVersion, "", nil, empty[corev1.Namespace]},
-}
-
-// New returns an empty object of one of the declared kinds, with apiVersion and kind set.
-func New(kind Kind) Object {
-	obj := kinds[kind].empty()
-	obj.GetObjectKind().SetGroupVersionKind(GVK(kind))
-	return obj
-}
-
-// GVK returns a kind's group and newest version.
-func GVK(kind Kind) schema.GroupVersionKind {
-	return kinds[kind].version.WithKind(string(kind))
-}
-
-// KeyOf returns an object's key. It goes by the Go type, so TypeMeta may be empty.
-func KeyOf(obj Object) Key {
-	kind, _ := inspect(obj)
-	return Key{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName()}
-}
-
-// Fields reaches what most kinds have in common. The pointers lead into the
-// object, and are nil for a kind without a status.
-type Fields struct {
-	Conditions             *[]metav1.Condition
-	ObservedGeneration     *int64
-	LastHandledReconcileAt *string
-	// Status points to the whole status struct, for comparing and encoding.
-	Status  any
-	Suspend bool
-}
-
-// Common returns an object's common fields.
-func Common(obj Object) Fields {
-	_, fields := inspect(obj)
-	return fields
-}
-
-// Copy returns a deep copy. An automation's status.observedPolicies, which has
-// an entry for each policy, is shared: replace that map, and never write into it.
-func Copy(obj Object) Object {
-	a, ok := obj.(*autov1.ImageUpdateAutomation)
-	if !ok {
-		return obj.DeepCopyObject().(Object)
-	}
-	light := *a
-	light.Status.ObservedPolicies = nil
-	copied := light.DeepCopy()
-	copied.Status.ObservedPolicies = a.Status.ObservedPolicies
-	return copied
-}
-
-func inspect(obj Object) (Kind, Fields) {
-	switch o := obj.(type) {
-	case *imagev1.ImageRepository:
-		s := &o.Status
-		return ImageRepository, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *imagev1.ImagePolicy:
-		s := &o.Status
-		return ImagePolicy, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *autov1.ImageUpdateAutomation:
-		s := &o.Status
-		return ImageUpdateAutomation, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *sourcev1.GitRepository:
-		s := &o.Status
-		return GitRepository, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *sourcev1.OCIRepository:
-		s := &o.Status
-		return OCIRepository, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *sourcev1.HelmRepository:
-		s := &o.Status
-		return HelmRepository, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *sourcev1.HelmChart:
-		s := &o.Status
-		return HelmChart, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *sourcev1.Bucket:
-		s := &o.Status
-		return Bucket, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *v1alpha1.ImageGate:
-		s := &o.Status
-		return ImageGate, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, false}
-	case *v1alpha1.ChartPolicy:
-		s := &o.Status
-		return ChartPolicy, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *v1alpha1.PullRequestTemplate:
-		s := &o.Status
-		return PullRequestTemplate, Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
-	case *notifyv1.Alert:
-		return Alert, Fields{Suspend: o.Spec.Suspend}
-	case *notifyv1.Provider:
-		return Provider, Fields{Suspend: o.Spec.Suspend}
-	case *corev1.Secret:
-		return Secret, Fields{}
-	case *corev1.ServiceAccount:
-		return ServiceAccount, Fields{}
-	case *corev1.Namespace:
-		return Namespace, Fields{}
-	}
-	panic(fmt.Sprintf("objects: %T is not a kind that tagtide reads", obj))
-}
-
-// Resource returns the name of a kind in an API server's paths, at its newest version.
-func Resource(kind Kind) schema.GroupVersionResource {
-	info := kinds[kind]
-	return info.version.WithResource(cmp.Or(info.plural, strings.ToLower(string(kind))+"s"))
+// table describes every kind. Each list of kinds in tagtide is derived from it, in its order.
+var table = []kindRow{
+	{
+		kind: GitRepository, plural: "gitrepositories", short: []string{"gitrepo"},
+		version: sourcev1.GroupVersion, older: betas, fluxController: sourceController,
+		traits: ServesArtifact | namesUpstream,
+		goType: typeWith(func(o *sourcev1.GitRepository) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: OCIRepository, plural: "ocirepositories", short: []string{"ocirepo"},
+		version: sourcev1.GroupVersion, older: []string{"v1beta2"}, fluxController: sourceController,
+		traits: ServesArtifact,
+		goType: typeWith(func(o *sourcev1.OCIRepository) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: HelmRepository, plural: "helmrepositories", short: []string{"helmrepo"},
+		version: sourcev1.GroupVersion, older: betas, fluxController: sourceController,
+		traits: ServesArtifact | namesUpstream,
+		goType: typeWith(func(o *sourcev1.HelmRepository) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: HelmChart, plural: "helmcharts", short: []string{"hc"},
+		version: sourcev1.GroupVersion, older: betas, fluxController: sourceController,
+		traits: ServesArtifact,
+		goType: typeWith(func(o *sourcev1.HelmChart) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: Bucket, plural: "buckets",
+		version: sourcev1.GroupVersion, older: betas, fluxController: sourceController,
+		traits: ServesArtifact,
+		goType: typeWith(func(o *sourcev1.Bucket) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: ImageRepository, plural: "imagerepositories", short: []string{"imgrepo", "imagerepo"},
+		version: imagev1.GroupVersion, older: betas, fluxController: reflectorController,
+		traits: LeadsToChoice,
+		goType: typeWith(func(o *imagev1.ImageRepository) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: ImagePolicy, plural: "imagepolicies", short: []string{"imgpol", "imagepol"},
+		version: imagev1.GroupVersion, older: betas, fluxController: reflectorController,
+		traits: LeadsToChoice | IsPolicy,
+		goType: typeWith(func(o *imagev1.ImagePolicy) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: ChartPolicy, plural: "chartpolicies", short: []string{"chartpol"},
+		version: v1alpha1.GroupVersion,
+		traits:  LeadsToChoice | IsPolicy,
+		goType: typeWith(func(o *v1alpha1.ChartPolicy) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: ImageGate, plural: "imagegates", short: []string{"imggate"},
+		version: v1alpha1.GroupVersion,
+		traits:  LeadsToChoice | Restricts,
+		goType: typeWith(func(o *v1alpha1.ImageGate) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, false}
+		}),
+	},
+	{
+		kind: ImageUpdateAutomation, plural: "imageupdateautomations", short: []string{"iua", "imgupd", "imgauto"},
+		version: autov1.GroupVersion, older: betas, fluxController: automationController,
+		traits: WritesToGit,
+		goType: typeWith(func(o *autov1.ImageUpdateAutomation) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: PullRequestTemplate, plural: "pullrequesttemplates", short: []string{"prt"},
+		version: v1alpha1.GroupVersion,
+		traits:  WritesToGit | divertsPush,
+		goType: typeWith(func(o *v1alpha1.PullRequestTemplate) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, o.Spec.Suspend}
+		}),
+	},
+	{
+		kind: Alert, plural: "alerts",
+		version: notifyv1.GroupVersion, older: betas,
+		goType: typeWith(func(o *notifyv1.Alert) Fields { return Fields{Suspend: o.Spec.Suspend} }),
+	},
+	{
+		kind: Provider, plural: "providers",
+		version: notifyv1.GroupVersion, older: betas,
+		goType: typeWith(func(o *notifyv1.Provider) Fields { return Fields{Suspend: o.Spec.Suspend} }),
+	},
+	{
+		kind: Secret, plural: "secrets",
+		version: corev1.SchemeGroupVersion,
+		traits:  LookedUp,
+		goType:  typeWith(func(*corev1.Secret) Fields { return Fields{} }),
+	},
+	{
+		kind: ServiceAccount, plural: "serviceaccounts",
+		version: corev1.SchemeGroupVersion,
+		traits:  LookedUp,
+		goType:  typeWith(func(*corev1.ServiceAccount) Fields { return Fields{} }),
+	},
+	{
+		kind: Namespace, plural: "namespaces",
+		version: corev1.SchemeGroupVersion,
+		traits:  LookedUp,
+		goType:  typeWith(func(*corev1.Namespace) Fields { return Fields{} }),
+	},
 }

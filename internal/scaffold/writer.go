@@ -59,7 +59,7 @@ func newWriter(clusters [][]objects.Entry, info checkout.Info) *writer {
 		for _, e := range entries {
 			w.taken[e.Key] = true
 			own := slices.Contains(strings.Split(filepath.ToSlash(e.Origin.File), "/"), objectsFolder)
-			isPolicy := e.Key.Kind == objects.ImagePolicy || e.Key.Kind == objects.ChartPolicy
+			isPolicy := e.Key.Kind.Has(objects.IsPolicy)
 			w.hasOwnPolicies = w.hasOwnPolicies || own && isPolicy
 			if automation, ok := e.Object.(*autov1.ImageUpdateAutomation); ok && !elsewhere[e.Key] {
 				w.automations = append(w.automations, automation)

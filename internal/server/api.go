@@ -15,21 +15,12 @@ import (
 	"github.com/tagtide/tagtide/internal/objects"
 )
 
-// Kinds are the kinds that the API shows: those with a status. The others may
-// hold secrets.
-var Kinds = slices.Concat(sourceKinds, []objects.Kind{
-	objects.ImageRepository, objects.ImagePolicy, objects.ChartPolicy, objects.ImageGate, objects.ImageUpdateAutomation, objects.PullRequestTemplate,
-})
-
-// ParseKind accepts any of a kind's names in kubectl, in any case.
+// ParseKind accepts, in any case, any name that kubectl has for a kind that the
+// API shows. Those are the kinds with a status: the others may hold secrets.
 func ParseKind(name string) (objects.Kind, error) {
 	var known []string
-	for _, kind := range Kinds {
-		plural := lower(kind) + "s"
-		if stem, ok := strings.CutSuffix(lower(kind), "y"); ok {
-			plural = stem + "ies"
-		}
-		if slices.Contains(append([]string{lower(kind), plural}, shortNames[kind]...), strings.ToLower(name)) {
+	for _, kind := range objects.Kinds(objects.HasStatus) {
+		if slices.Contains(kind.Names(), strings.ToLower(name)) {
 			return kind, nil
 		}
 		known = append(known, lower(kind))
@@ -37,20 +28,10 @@ func ParseKind(name string) (objects.Kind, error) {
 	return "", fmt.Errorf("unknown kind %q; use one of %s", name, strings.Join(known, ", "))
 }
 
-var shortNames = map[objects.Kind][]string{
-	objects.GitRepository:         {"gitrepo"},
-	objects.OCIRepository:         {"ocirepo"},
-	objects.HelmRepository:        {"helmrepo"},
-	objects.HelmChart:             {"hc"},
-	objects.ImageRepository:       {"imgrepo", "imagerepo"},
-	objects.ImagePolicy:           {"imgpol", "imagepol"},
-	objects.ImageUpdateAutomation: {"iua", "imgupd", "imgauto"},
-}
-
 // listObjects answers with the objects that the token reads, narrowed by the
 // parameters kind, namespace and name.
 func (s *Server) listObjects(w http.ResponseWriter, r *http.Request) {
-	query, kinds := r.URL.Query(), Kinds
+	query, kinds := r.URL.Query(), objects.Kinds(objects.HasStatus)
 	namespace, name := query.Get("namespace"), query.Get("name")
 	if namespace != "" && !mayRead(w, r, namespace) {
 		return

@@ -17,8 +17,6 @@ import (
 	"github.com/tagtide/tagtide/storage"
 )
 
-var sourceKinds = []objects.Kind{objects.GitRepository, objects.OCIRepository, objects.HelmRepository, objects.HelmChart, objects.Bucket}
-
 // artifact serves status.artifact.url. The token in the path is the only
 // credential, and every kind of miss looks the same.
 func (s *Server) artifact(kind objects.Kind) http.HandlerFunc {

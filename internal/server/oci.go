@@ -55,6 +55,7 @@ func ociError(w http.ResponseWriter, status int, code, message string) {
 
 // oci finds the repository that a request names, and hands it to a route.
 func (s *Server) oci(route ociRoute) http.HandlerFunc {
+	sourceKinds := objects.Kinds(objects.ServesArtifact)
 	return func(w http.ResponseWriter, r *http.Request) {
 		namespace := r.PathValue("namespace")
 		if !mayRead(w, r, namespace) {

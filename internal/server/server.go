@@ -181,7 +181,7 @@ func (s *Server) Serve(ctx context.Context) error {
 // end with running.
 func (s *Server) routes(running context.Context) http.Handler {
 	mux := s.probes()
-	for _, kind := range sourceKinds {
+	for _, kind := range objects.Kinds(objects.ServesArtifact) {
 		mux.Handle("GET /"+lower(kind)+"/{namespace}/{name}/{token}/{file}", s.synced(s.artifact(kind)))
 	}
 	guarded := func(pattern string, handler http.HandlerFunc) { mux.Handle(pattern, s.guard(s.synced(handler))) }

@@ -24,7 +24,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/tagtide/tagtide/internal/door/kube"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
 )
@@ -49,7 +48,7 @@ type Cluster struct {
 func CRDs(t testing.TB, kinds ...objects.Kind) [][]byte {
 	t.Helper()
 	if len(kinds) == 0 {
-		kinds = kube.Kinds
+		kinds = objects.Kinds(objects.HasStatus)
 	}
 	var crds [][]byte
 	for _, kind := range kinds {
@@ -131,7 +130,7 @@ func (l *lasting) end() {
 func (c *Cluster) empty(t testing.TB) {
 	clear(c.groups)
 	kinds := [][2]string{{"v1", "Secret"}, {"v1", "Event"}, {"coordination.k8s.io/v1", "Lease"}}
-	for _, kind := range kube.Kinds {
+	for _, kind := range objects.Kinds(objects.HasStatus) {
 		kinds = append(kinds, [2]string{objects.GVK(kind).GroupVersion().String(), string(kind)})
 	}
 	for _, kind := range kinds {

@@ -14,7 +14,6 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/tagtide/tagtide/internal/door/kube"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
 )
@@ -45,7 +44,7 @@ func StartFlux(t testing.TB) Flux {
 		must(t, err)
 		crds = append(crds, crd)
 	}
-	for _, kind := range kube.Kinds {
+	for _, kind := range objects.Kinds(objects.HasStatus) {
 		if objects.GVK(kind).Group == objects.GVK(objects.ImageGate).Group {
 			crds = append(crds, CRDs(t, kind)...)
 		}

@@ -240,7 +240,7 @@ func (c *collector) finish(parts []part) *Set {
 		f.by.label(f.Object)
 		s.built[key] = f.by != nil || f.built != nil
 		faults, _ := errors.AsType[objects.Faults](f.Err)
-		if !isLookedUp(key.Kind) {
+		if !key.Kind.Has(objects.LookedUp) {
 			s.Entries = append(s.Entries, c.guardGate(f.Entry, faults))
 			continue
 		}
@@ -309,7 +309,7 @@ func (c *collector) blockForLostGates(parts []part) {
 			files = append(files, p.read(p.manifestsUnder(p.root)...)...)
 		}
 		patches := p.patchFiles()
-		if holds(files, func(d *document) bool { return d.kind == objects.ImageGate && !c.taken[d] && !patches[d.path] }) {
+		if holds(files, func(d *document) bool { return d.kind.Has(objects.Restricts) && !c.taken[d] && !patches[d.path] }) {
 			c.block(c.set.Problems[i])
 		}
 	}

@@ -47,10 +47,6 @@ func recognize(apiVersion, kind string) (objects.Kind, *reason.Reason) {
 	return objects.Recognize(apiVersion, kind)
 }
 
-func isLookedUp(kind objects.Kind) bool {
-	return kind == objects.Secret || kind == objects.ServiceAccount || kind == objects.Namespace
-}
-
 var (
 	// likelyKind spares the parser the documents that cannot matter.
 	likelyKind = regexp.MustCompile(`kind["']?\s*:\s*["']?(Secret|ServiceAccount|Namespace|ConfigMap|Image[GPRU]\w+|ChartPolicy|PullRequestTemplate|\w+Repository|HelmChart)\b`)
@@ -186,7 +182,7 @@ type document struct {
 
 // isObject reports whether d is of a kind that becomes one of a set's entries.
 func (d *document) isObject() bool {
-	return d.kind != "" && guideGroups[d.kind] == "" && !isLookedUp(d.kind)
+	return d.kind != "" && guideGroups[d.kind] == "" && !d.kind.Has(objects.LookedUp)
 }
 
 // matters reports whether losing d could change what is run.

@@ -269,7 +269,7 @@ func (d *Door) keepLastGood(old, set *Set) {
 	}
 	d.faultsWhenSeen, set.Entries, set.Problems = seen, nil, sorted(set.Problems)
 	for _, key := range slices.SortedFunc(maps.Keys(now), objects.Key.Compare) {
-		if isLookedUp(key.Kind) {
+		if key.Kind.Has(objects.LookedUp) {
 			set.lookups[key] = now[key]
 		} else {
 			set.Entries = append(set.Entries, now[key])
@@ -295,7 +295,7 @@ func (d *Door) change(ctx context.Context, old, set *Set) engine.Change {
 	change := engine.Change{Block: set.Block}
 	before, now := old.all(), set.all()
 	for key := range before {
-		if _, ok := now[key]; !ok && isLookedUp(key.Kind) {
+		if _, ok := now[key]; !ok && key.Kind.Has(objects.LookedUp) {
 			change.Touched = append(change.Touched, key)
 		} else if !ok {
 			change.Gone = append(change.Gone, key)
@@ -306,7 +306,7 @@ func (d *Door) change(ctx context.Context, old, set *Set) engine.Change {
 		last, ok := before[entry.Key]
 		switch {
 		case ok && last.Origin == entry.Origin && sameContent(last, entry):
-		case !isLookedUp(entry.Key.Kind):
+		case !entry.Key.Kind.Has(objects.LookedUp):
 			change.Put = append(change.Put, entry)
 		case old.lookups != nil && (!ok || !sameContent(last, entry)):
 			change.Touched = append(change.Touched, entry.Key)

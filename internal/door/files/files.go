@@ -245,8 +245,8 @@ func (r *reader) unreached() (count int, notices []Problem) {
 	// Paths may overlap.
 	left = slices.DeleteFunc(left, func(d *document) bool { return taken[objects.Origin{File: d.path, Line: d.Line}] })
 	for i, d := range left {
-		if d.kind == objects.ImageGate {
-			notices = append(notices, Problem{d.Origin, reason.New(reason.NotReached, "no cluster applies the ImageGate %s, so it guards nothing", d.name).
+		if d.kind.Has(objects.Restricts) {
+			notices = append(notices, Problem{d.Origin, reason.New(reason.NotReached, "no cluster applies the %s %s, so it guards nothing", d.kind, d.name).
 				WithFix("list its file in a kustomization, or pass it with -f")})
 		} else if i == 0 {
 			notices = append(notices, Problem{d.Origin, reason.New(reason.NotReached, "no cluster applies the %s %s, so it is not run (%d such objects in all)", d.kind, d.name, len(left))})

@@ -131,7 +131,7 @@ func Open(o Options) (*Door, error) {
 	if !o.AllNamespaces {
 		d.scope = o.Namespace
 	}
-	for _, kind := range Kinds {
+	for _, kind := range objects.Kinds(objects.HasStatus) {
 		d.kinds[kind] = &kindState{records: map[objects.Key]*record{}, relist: make(chan struct{}, 1)}
 	}
 	return d, d.connect(config)

@@ -117,10 +117,8 @@ func (l *lookups) keys(kind objects.Kind) []objects.Key {
 
 // namedKinds leaves Namespaces out where no reference can reach another one.
 func (d *Door) namedKinds() []objects.Kind {
-	if d.scope != "" {
-		return []objects.Kind{objects.Secret, objects.ServiceAccount}
-	}
-	return []objects.Kind{objects.Secret, objects.ServiceAccount, objects.Namespace}
+	isUnreachable := func(kind objects.Kind) bool { return kind == objects.Namespace && d.scope != "" }
+	return slices.DeleteFunc(objects.Kinds(objects.LookedUp), isUnreachable)
 }
 
 // presentVersion returns the version from which to watch a kind without listing it.

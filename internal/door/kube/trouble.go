@@ -9,16 +9,6 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-var (
-	// guards are the kinds whose new objects forbid a push that was allowed before.
-	guards = []objects.Kind{objects.ImageGate, objects.PullRequestTemplate}
-	// commitInputs are the kinds in which an unseen change, such as a suspension,
-	// may make a commit wrong.
-	commitInputs = slices.Concat(guards, []objects.Kind{
-		objects.ImageUpdateAutomation, objects.GitRepository, objects.ImagePolicy, objects.ImageRepository, objects.ChartPolicy, objects.HelmRepository,
-	})
-)
-
 // trouble notes that a kind cannot be followed, or with nil that it can again.
 // Meanwhile nothing is committed if commits depend on the kind, and each look-up
 // of it asks the API server.
@@ -38,9 +28,13 @@ func (d *Door) trouble(ctx context.Context, kind objects.Kind, err error) {
 	d.lookups.setUnwatched(kind, err != nil)
 
 	d.block = nil
-	if i := slices.IndexFunc(commitInputs, func(k objects.Kind) bool { return d.troubled[k] != nil }); i >= 0 {
-		d.block = new(reason.New(reason.ObjectsUnknown, "the cluster's %s objects cannot be followed: %v", commitInputs[i], d.troubled[commitInputs[i]]).
-			WithFix("check the API server, and that tagtide may list and watch them"))
+	// Where several kinds are in trouble, a guard is the one to name.
+	for _, input := range slices.Concat(objects.Kinds(objects.GuardsPush), objects.Kinds(objects.FeedsCommits)) {
+		if cause := d.troubled[input]; cause != nil {
+			d.block = new(reason.New(reason.ObjectsUnknown, "the cluster's %s objects cannot be followed: %v", input, cause).
+				WithFix("check the API server, and that tagtide may list and watch them"))
+			break
+		}
 	}
 	d.publish(engine.Change{})
 }
@@ -63,7 +57,8 @@ func (d *Door) publish(c engine.Change) {
 func (d *Door) CheckPush(ctx context.Context) error {
 	d.mu.Lock()
 	leads := d.leads(objects.ImageUpdateAutomation)
-	off := slices.DeleteFunc(slices.Clone(guards), func(kind objects.Kind) bool { return !d.kinds[kind].resource.Empty() })
+	isOn := func(kind objects.Kind) bool { return !d.kinds[kind].resource.Empty() }
+	off := slices.DeleteFunc(objects.Kinds(objects.GuardsPush), isOn)
 	d.mu.Unlock()
 	if !leads {
 		return errNotLeading

@@ -29,13 +29,6 @@ const (
 	crdPause = 10 * time.Second
 )
 
-// Kinds are the kinds that a door reads.
-var Kinds = []objects.Kind{
-	objects.GitRepository, objects.OCIRepository, objects.HelmRepository, objects.HelmChart, objects.Bucket,
-	objects.ImageRepository, objects.ImagePolicy, objects.ImageUpdateAutomation,
-	objects.ImageGate, objects.ChartPolicy, objects.PullRequestTemplate,
-}
-
 // errListAgain ends a watch that cannot go on from where it is.
 var errListAgain = errors.New("the watch must start from a new list")
 
@@ -50,10 +43,11 @@ type listing struct {
 
 // Watch implements [engine.Door].
 func (d *Door) Watch(ctx context.Context, apply func(engine.Change)) error {
-	listings, named := make([]listing, len(Kinds)), d.namedKinds()
+	kinds, named := objects.Kinds(objects.HasStatus), d.namedKinds()
+	listings := make([]listing, len(kinds))
 	versions := make([]string, len(named))
 	group, starting := errgroup.WithContext(ctx)
-	for i, kind := range Kinds {
+	for i, kind := range kinds {
 		group.Go(func() (err error) {
 			listings[i], err = d.list(starting, kind)
 			return err
@@ -134,7 +128,7 @@ func (d *Door) list(ctx context.Context, kind objects.Kind) (l listing, err erro
 // follow keeps a kind up to date, from a listing that the engine has.
 func (d *Door) follow(ctx context.Context, l listing) {
 	kind, state, pause := l.kind, d.kinds[l.kind], crdPause
-	if slices.Contains(guards, kind) {
+	if kind.Has(objects.GuardsPush) {
 		pause = retryPause
 	}
 	for ctx.Err() == nil {
