@@ -1,12 +1,13 @@
 package fetch
 
 import (
+	"bytes"
 	"net/url"
 	"path"
 	"regexp"
 	"strings"
 
-	"github.com/go-git/go-git/v5/config"
+	"github.com/go-git/go-git/v5/plumbing/format/config"
 
 	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/internal/git"
@@ -22,15 +23,20 @@ var scpForm = regexp.MustCompile(`^((?:[^/@:]+@)?[^/@:]+):/?([^/].*)$`)
 // submodule is a commit of another repository, and its place in the tree.
 type submodule struct{ path, url, commit string }
 
-// parseSubmodules passes over a link that .gitmodules does not list, as Flux does.
+// parseSubmodules returns the links to fetch. It passes over one that .gitmodules
+// does not list, as Flux does, and one with "update = none", as Git does.
 func parseSubmodules(gitmodules []byte, links []git.Entry, dir string) ([]submodule, error) {
-	modules := config.NewModules()
-	if err := modules.Unmarshal(gitmodules); err != nil {
-		return nil, reason.New(reason.InvalidSubmodule, "%s does not parse: %v", path.Join(dir, ".gitmodules"), err).Err(err)
+	text := bytes.TrimPrefix(gitmodules, []byte("\ufeff"))
+	parsed := config.New()
+	if err := config.NewDecoder(bytes.NewReader(text)).Decode(parsed); err != nil {
+		return nil, reason.New(reason.InvalidSubmodule, "%s does not parse: %v", path.Join(dir, ".gitmodules"), err).
+			WithFix("correct it, or turn off recurseSubmodules").Err(err)
 	}
 	urls := map[string]string{}
-	for _, m := range modules.Submodules {
-		urls[path.Clean(m.Path)] = m.URL
+	for _, module := range parsed.Section("submodule").Subsections {
+		if module.Option("update") != "none" {
+			urls[path.Clean(module.Option("path"))] = module.Option("url")
+		}
 	}
 	var submodules []submodule
 	for _, link := range links {
@@ -45,7 +51,8 @@ func parseSubmodules(gitmodules []byte, links []git.Entry, dir string) ([]submod
 // chooses the URL, so a password or token never follows it to another server.
 func (s submodule) remote(parent gitremote.Remote, depth int) (gitremote.Remote, error) {
 	if depth >= maxSubmoduleDepth {
-		return parent, reason.New(reason.InvalidSubmodule, "submodules are nested more than %d deep", maxSubmoduleDepth).Err(nil)
+		why := reason.New(reason.InvalidSubmodule, "submodules are nested more than %d deep", maxSubmoduleDepth)
+		return parent, why.Err(nil)
 	}
 	base, err := url.Parse(parent.URL)
 	if err != nil {
@@ -55,13 +62,14 @@ func (s submodule) remote(parent gitremote.Remote, depth int) (gitremote.Remote,
 	if !strings.HasPrefix(s.url, "./") && !strings.HasPrefix(s.url, "../") {
 		target, err = url.Parse(scpForm.ReplaceAllString(s.url, "ssh://$1/$2"))
 	}
-	if err != nil || target.Host == "" || target.Scheme != "http" && target.Scheme != "https" && target.Scheme != "ssh" {
-		return parent, reason.New(reason.InvalidSubmodule, "its URL %q is not relative, http, https or ssh", transport.Redact(s.url)).
-			WithFix("change it in .gitmodules").Err(nil)
+	if err != nil || !git.IsRemote(target) {
+		why := reason.New(reason.InvalidSubmodule, "its URL %q is not relative, http, https or ssh", transport.Redact(s.url))
+		return parent, why.WithFix("change it in .gitmodules").Err(nil)
 	}
 	child := parent
 	if target.Scheme != base.Scheme || target.Host != base.Host {
-		child.Login, child.Identity = nil, parent.Identity+" without its login"
+		child.Login = nil
+		child.Identity = parent.Identity + " without its login"
 	} else if target.User == nil {
 		target.User = base.User
 	}

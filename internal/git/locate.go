@@ -2,8 +2,14 @@ package git
 
 import (
 	"net/url"
+	"slices"
 	"strings"
 )
+
+// IsRemote reports whether a URL names a host, and a protocol that this package speaks.
+func IsRemote(u *url.URL) bool {
+	return u.Hostname() != "" && slices.Contains([]string{"http", "https", "ssh"}, u.Scheme)
+}
 
 // Locate reduces a clone URL, also one in scp's form, to "host/path" in lower
 // case, without login, port or ".git". A repository's HTTP and SSH URLs give the
