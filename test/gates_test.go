@@ -146,11 +146,12 @@ func TestAMissingGateHoldsGit(t *testing.T) {
 	s.expect(t, "main", "1.1.0")
 }
 
-func TestAGateThatGuardsNothingIsAnnounced(t *testing.T) {
+func TestAnEmptyGateAndItsRemovalAreAnnounced(t *testing.T) {
 	s, door := newShop(t), harness.NewFiles(t)
 	door.Apply(t, "all", s.objects+harness.Object(objects.ImageGate, "prod", "verify: null"))
 	server := harness.NewUser(t).Serve(t, door)
-	testpeer.Eventually(t, "an empty gate is logged", func() bool { return strings.Contains(server.Output(), "demands nothing") })
+	testpeer.Eventually(t, "an empty gate is logged", func() bool { return strings.Contains(server.Output(), "must demand something") })
+	s.expect(t, "main", "1.0.0")
 	door.Apply(t, "all", s.objects)
 	testpeer.Eventually(t, "its removal is logged", func() bool { return strings.Contains(server.Output(), "has been removed") })
 }

@@ -1,6 +1,8 @@
 package v1alpha1
 
 import (
+	"errors"
+
 	"github.com/fluxcd/pkg/apis/meta"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -8,6 +10,8 @@ import (
 
 // ImageGateSpec lists what a tag must pass. A gate cannot be suspended, since
 // that would open it.
+//
+// +kubebuilder:validation:XValidation:rule="has(self.verify) || has(self.minimumAge) && duration(self.minimumAge) > duration('0s') || has(self.platforms) && size(self.platforms) > 0 || has(self.requireDigest) && self.requireDigest",message="a gate must demand something; set verify, minimumAge or platforms"
 type ImageGateSpec struct {
 	// PolicySelector picks ImagePolicies and ChartPolicies of the gate's namespace.
 	// Left out, it picks them all.
@@ -32,6 +36,16 @@ type ImageGateSpec struct {
 	// RequireDigest holds the markers that cannot carry the verified digest.
 	// +optional
 	RequireDigest bool `json:"requireDigest,omitempty"`
+}
+
+// Validate refuses a gate that every tag would pass. The CRD has the same rule,
+// but a cluster may hold objects that an older one let in.
+func (s ImageGateSpec) Validate() error {
+	demandsAge := s.MinimumAge != nil && s.MinimumAge.Duration > 0
+	if s.Verify != nil || demandsAge || len(s.Platforms) > 0 || s.RequireDigest {
+		return nil
+	}
+	return errors.New("a gate must demand something; set verify, minimumAge or platforms")
 }
 
 // Verification is an OCIRepository's spec.verify, plus the provider helm.

@@ -19,6 +19,7 @@ import (
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/controller/images"
+	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/support/nearest"
@@ -225,6 +226,9 @@ func (c *checker) checkAutomation(a *autov1.ImageUpdateAutomation) {
 func (c *checker) checkGate(gate *v1alpha1.ImageGate) {
 	_, err := metav1.LabelSelectorAsSelector(gate.Spec.PolicySelector)
 	c.fail("spec.policySelector", err)
+	if gate.Spec.Verify != nil {
+		c.fail("spec", credentials.GateTrust(gate.Spec.Verify).Check())
+	}
 	var policies []objects.Entry
 	for _, kind := range objects.Kinds(objects.IsPolicy) {
 		policies = append(policies, c.byKind[kind]...)

@@ -102,6 +102,8 @@ func TestFaults(t *testing.T) {
 		{"ImagePolicy", policy + "policy: {}, digestReflectionPolicy: Always}", "spec breaks a rule: spec.interval must be set when spec.digestReflectionPolicy is set to 'Always'"},
 		{"GitRepository", "spec: {url: 'git@h:a', interval: 1m}", "spec.url must match ^(http|https|ssh)://.*$; write git@host:path as ssh://git@host/path"},
 		{"ImageGate", "spec: {verify: {provider: helm}}", "spec.verify breaks a rule: the providers notation and helm need a secretRef"},
+		{"ImageGate", "spec: {verify: null}", "spec breaks a rule: a gate must demand something; set verify, minimumAge or platforms"},
+		{"ImageGate", "spec: {minimumAge: 0h0s, platforms: [], requireDigest: false}", "spec breaks a rule: a gate must demand something; set verify, minimumAge or platforms"},
 		{"ChartPolicy", "spec: {sourceRef: {name: a}, chart: '', policy: {}}", "spec.chart must not be empty"},
 		{"Secret", "data: {password: hunter2!}", "data.password is not base64; encode it, or move it to stringData"},
 		{"Secret", "stringdata: {password: hunter2}", `stringdata is not a known field; did you mean "stringData"?`},
@@ -125,7 +127,7 @@ func TestMetadataIsValidated(t *testing.T) {
 		"{name: a, lables: {}}":         `did you mean "labels"`,
 		"{namespace: a}":                "metadata.name is required",
 	} {
-		err := decodeText(t, "apiVersion: tagtide.io/v1alpha1\nkind: ImageGate\nspec: {}\nmetadata: "+metadata).Err
+		err := decodeText(t, "apiVersion: tagtide.io/v1alpha1\nkind: ImageGate\nspec: {minimumAge: 1h}\nmetadata: "+metadata).Err
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", metadata, err, want)
 		}

@@ -43,6 +43,9 @@ func (c *Controller) compileGate(ctx context.Context, lookup objects.Lookup, e o
 	if _, err := selectorOf(obj); err != nil {
 		return choose.Gate{}, fmt.Errorf("spec.policySelector is invalid: %w", err)
 	}
+	if err := obj.Spec.Validate(); err != nil {
+		return choose.Gate{}, err
+	}
 	gate := choose.Gate{Name: obj.Name, Platforms: obj.Spec.Platforms, RequireDigest: obj.Spec.RequireDigest}
 	if obj.Spec.MinimumAge != nil {
 		gate.MinimumAge = obj.Spec.MinimumAge.Duration
@@ -120,12 +123,8 @@ func (h gateHandler) Reconcile(ctx context.Context, run *engine.Run) (engine.Res
 		}
 	}
 	slices.Sort(obj.Status.SelectedPolicies)
-	gate, err := h.compileGate(ctx, run, run.Entry)
-	if err != nil {
+	if _, err := h.compileGate(ctx, run, run.Entry); err != nil {
 		return engine.Result{}, status.Fail(string(reason.GateUnusable), fmt.Errorf("the gate blocks its policies until it is mended: %w", err))
-	}
-	if gate.Verifier == nil && gate.MinimumAge == 0 && len(gate.Platforms) == 0 && !gate.RequireDigest && run.Cause&(engine.Start|engine.Spec) != 0 {
-		h.options.Log.Warn("the gate demands nothing, so every tag passes; set verify, minimumAge or platforms", "object", run.Key.String())
 	}
 
 	switch n := len(obj.Status.SelectedPolicies); n {

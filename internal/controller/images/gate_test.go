@@ -214,6 +214,10 @@ func TestAGateNeverVanishesSilently(t *testing.T) {
 	w.pass()
 	w.wantHeld(value, reason.GateUnusable)
 
+	w.put(prodGate, "minimumAge: 0s")
+	w.pass()
+	w.wantHeld(value, reason.GateUnusable)
+
 	w.door.Apply(engine.Change{Put: []objects.Entry{{Key: prodGate, Object: w.object(prodGate, ""), Err: errors.New("unknown field"), Passive: true}}})
 	w.pass()
 	w.wantHeld(value, reason.GateUnusable)

@@ -126,6 +126,11 @@ spec:
                 - message: the providers notation and helm need a secretRef
                   rule: self.provider == 'cosign' || has(self.secretRef)
             type: object
+            x-kubernetes-validations:
+            - message: a gate must demand something; set verify, minimumAge or platforms
+              rule: has(self.verify) || has(self.minimumAge) && duration(self.minimumAge)
+                > duration('0s') || has(self.platforms) && size(self.platforms) >
+                0 || has(self.requireDigest) && self.requireDigest
           status:
             default:
               observedGeneration: -1
