@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/test/harness"
 )
 
@@ -59,7 +59,7 @@ func TestTheManualsObjectsLoad(t *testing.T) {
 	loaded := 0
 	for _, p := range manual(t) {
 		for _, block := range p.blocks["yaml"] {
-			set, err := files.Load(t.Context(), files.Options{Paths: []string{"-"}, Stdin: strings.NewReader(block)})
+			set, err := gitops.Load(t.Context(), gitops.Options{Paths: []string{"-"}, Stdin: strings.NewReader(block)})
 			if err != nil {
 				t.Fatalf("%s: %v in:\n%s", p.path, err, block)
 			}

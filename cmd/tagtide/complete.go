@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tagtide/tagtide/internal/app"
-	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 )
 
@@ -93,7 +93,7 @@ func (f *objectFlags) completePolicies(cmd *cobra.Command, args []string, _ stri
 	options.Stdin = strings.NewReader("") // the shell's is the keyboard
 	// Cobra parses the flags twice to complete them, which repeats each path.
 	options.Paths = slices.Compact(slices.Sorted(slices.Values(options.Paths)))
-	if set, err := files.Load(cmd.Context(), options); err == nil && len(args) == 0 {
+	if set, err := gitops.Load(cmd.Context(), options); err == nil && len(args) == 0 {
 		for _, e := range set.Entries {
 			if e.Key.Kind.Has(objects.IsPolicy) {
 				names = append(names, e.Key.Namespace+"/"+e.Key.Name)

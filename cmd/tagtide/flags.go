@@ -12,7 +12,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/gitops"
 )
 
 // objectFlags say which objects to read from files.
@@ -30,9 +30,9 @@ func (f *objectFlags) bind(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.vars, "var", nil, "`K=V` for a ${K} that no Kustomization sets (repeatable)")
 }
 
-func (f *objectFlags) options() (files.Options, error) {
+func (f *objectFlags) options() (gitops.Options, error) {
 	vars, err := pairs("var", f.vars)
-	return files.Options{Paths: f.paths, Stdin: cmp.Or[io.Reader](f.stdin, os.Stdin), Namespace: f.namespace, Vars: vars}, err
+	return gitops.Options{Paths: f.paths, Stdin: cmp.Or[io.Reader](f.stdin, os.Stdin), Namespace: f.namespace, Vars: vars}, err
 }
 
 // directory returns a command's DIR argument, which defaults to the current one.

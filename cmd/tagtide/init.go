@@ -11,7 +11,7 @@ import (
 	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
-	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/scaffold"
 	"github.com/tagtide/tagtide/internal/support/terminal"
@@ -45,7 +45,7 @@ Run it again after adding an application: what has a marker is left as it is.`,
 				return err
 			}
 			stop := g.working("reading the repository")
-			sets, err := files.LoadAll(cmd.Context(), files.Options{Paths: []string{dir}})
+			sets, err := gitops.LoadAll(cmd.Context(), gitops.Options{Paths: []string{dir}})
 			stop()
 			if err != nil {
 				return err
@@ -66,7 +66,7 @@ Run it again after adding an application: what has a marker is left as it is.`,
 				result.Files = append(result.Files, change.Path)
 			}
 			if len(sets) > 1 {
-				result.Next += " -f " + shellWord(sets[max(0, slices.IndexFunc(sets, (*files.Set).HasAutomation))].Clusters[0])
+				result.Next += " -f " + shellWord(sets[max(0, slices.IndexFunc(sets, (*gitops.Set).HasAutomation))].Clusters[0])
 			}
 			if dryRun {
 				result.Diff = proposal.Diff()

@@ -6,7 +6,7 @@ import (
 	"context"
 	"slices"
 
-	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -14,7 +14,7 @@ import (
 // Options say what to check.
 type Options struct {
 	// Objects says where the objects are.
-	Objects files.Options
+	Objects gitops.Options
 	// Dir holds the markers.
 	Dir string
 	// CrossNamespaceMarkers lets an automation use the policies of every namespace.
@@ -71,7 +71,7 @@ func (r Report) Count(severity Severity) (n int) {
 // Run checks each cluster in turn, and the markers against all of them. It fails
 // only if it cannot check at all.
 func Run(ctx context.Context, o Options) (Report, error) {
-	sets, err := files.LoadAll(ctx, o.Objects)
+	sets, err := gitops.LoadAll(ctx, o.Objects)
 	if err != nil {
 		return Report{}, err
 	}

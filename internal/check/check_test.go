@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 )
 
@@ -54,7 +54,7 @@ func run(t *testing.T, contents map[string]string, o Options) Report {
 	return report
 }
 
-var everything = Options{Objects: files.Options{Paths: []string{"."}}, Dir: "."}
+var everything = Options{Objects: gitops.Options{Paths: []string{"."}}, Dir: "."}
 
 func wantFindings(t *testing.T, report Report, want ...string) {
 	t.Helper()
@@ -81,7 +81,7 @@ func TestHealthyRepositoryPasses(t *testing.T) {
 }
 
 func TestAFolderWithoutObjects(t *testing.T) {
-	report := run(t, healthy(), Options{Objects: files.Options{Paths: []string{"apps"}}, Dir: "apps"})
+	report := run(t, healthy(), Options{Objects: gitops.Options{Paths: []string{"apps"}}, Dir: "apps"})
 	wantFindings(t, report, " notice NoObjects ...-f", "apps/web.yaml:1 error NoSuchPolicy")
 }
 
@@ -129,7 +129,7 @@ func TestMistakes(t *testing.T) {
 func TestUpdatePathCountsFromTheCheckoutsRoot(t *testing.T) {
 	contents := healthy()
 	contents[".git/HEAD"] = ""
-	wantFindings(t, run(t, contents, Options{Objects: files.Options{Paths: []string{"flux"}}, Dir: "apps"}))
+	wantFindings(t, run(t, contents, Options{Objects: gitops.Options{Paths: []string{"flux"}}, Dir: "apps"}))
 }
 
 func TestAnAutomationOfAnotherRepositoryServesNoMarkerHere(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 
 	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/automation/marker"
-	"github.com/tagtide/tagtide/internal/checkout"
 	"github.com/tagtide/tagtide/internal/controller/commits"
-	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/gitops"
+	"github.com/tagtide/tagtide/internal/gitops/checkout"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -29,7 +29,7 @@ type markers struct {
 	checkout checkout.Info
 }
 
-func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, error) {
+func checkMarkers(ctx context.Context, o Options, sets []*gitops.Set) (markers, error) {
 	m := markers{named: map[objects.Key]bool{}, digestOf: map[objects.Key]objects.Origin{}, checkout: checkout.Read(o.Dir)}
 	add := func(severity Severity, file string, line int, why reason.Reason) {
 		m.findings = append(m.findings, Finding{Severity: severity, Origin: objects.Origin{File: filepath.Join(o.Dir, file), Line: line}, Reason: why})
@@ -69,7 +69,7 @@ func checkMarkers(ctx context.Context, o Options, sets []*files.Set) (markers, e
 
 // routesOf returns the routes of the clusters that run an automation on this
 // repository, or of all if none does.
-func routesOf(sets []*files.Set, here checkout.Info, crossNamespace bool) []*commits.Routes {
+func routesOf(sets []*gitops.Set, here checkout.Info, crossNamespace bool) []*commits.Routes {
 	var all, writing []*commits.Routes
 	for _, set := range sets {
 		elsewhere := here.Elsewhere(set.Entries)

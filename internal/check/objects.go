@@ -20,7 +20,7 @@ import (
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/controller/images"
 	"github.com/tagtide/tagtide/internal/credentials"
-	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/support/nearest"
 	"github.com/tagtide/tagtide/policy"
@@ -30,7 +30,7 @@ import (
 
 // checker checks the objects of one cluster, one at a time.
 type checker struct {
-	set      *files.Set
+	set      *gitops.Set
 	markers  markers
 	entries  map[objects.Key]objects.Entry
 	byKind   map[objects.Kind][]objects.Entry
@@ -41,7 +41,7 @@ type checker struct {
 	entry objects.Entry
 }
 
-func checkSet(ctx context.Context, set *files.Set, m markers) []Finding {
+func checkSet(ctx context.Context, set *gitops.Set, m markers) []Finding {
 	c := &checker{set: set, markers: m, entries: map[objects.Key]objects.Entry{}, byKind: map[objects.Kind][]objects.Entry{}}
 	for _, p := range set.Problems {
 		c.findings = append(c.findings, Finding{Severity: Error, Origin: p.Origin, Reason: p.Reason})
@@ -170,8 +170,8 @@ func (c *checker) need(field string, kind objects.Kind, namespace, name string) 
 // mayBeElsewhere reports whether the entry is a HelmRelease's chart in files that
 // are not a whole cluster. Its source is then often another team's.
 func (c *checker) mayBeElsewhere() bool {
-	return c.entry.Object.GetLabels()[files.ReleaseLabel] != "" && (len(c.set.Clusters) == 0 ||
-		slices.ContainsFunc(c.set.Notices, func(p files.Problem) bool { return p.Code == reason.NotFollowed }))
+	return c.entry.Object.GetLabels()[gitops.ReleaseLabel] != "" && (len(c.set.Clusters) == 0 ||
+		slices.ContainsFunc(c.set.Notices, func(p gitops.Problem) bool { return p.Code == reason.NotFollowed }))
 }
 
 func (c *checker) checkPolicy(ctx context.Context, refField string, rule policy.Rule) {

@@ -14,6 +14,7 @@ import (
 	"github.com/tagtide/tagtide/internal/app"
 	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/loopback/localnet"
 	"github.com/tagtide/tagtide/internal/server"
 	"github.com/tagtide/tagtide/internal/state"
@@ -99,6 +100,6 @@ func newApp(ctx context.Context, o Options, dir, objectsFile string) (*app.App, 
 		c.StoreOptions.Instance = filepath.Base(dir)
 	}
 	return app.New(ctx, c, func(ctx context.Context, keeper *state.Keeper) (engine.Door, error) {
-		return files.Open(ctx, files.DoorOptions{Options: files.Options{Paths: []string{objectsFile}}, Keeper: keeper, Follow: true, Log: c.Log})
+		return files.Open(ctx, files.DoorOptions{Options: gitops.Options{Paths: []string{objectsFile}}, Keeper: keeper, Follow: true, Log: c.Log})
 	})
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 
 	"github.com/tagtide/tagtide/automation/marker"
-	"github.com/tagtide/tagtide/internal/checkout"
+	"github.com/tagtide/tagtide/internal/gitops/checkout"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/support/replace"
 	"github.com/tagtide/tagtide/internal/support/yamltext"

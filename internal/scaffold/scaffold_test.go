@@ -16,7 +16,7 @@ import (
 	"github.com/rogpeppe/go-internal/txtar"
 
 	"github.com/tagtide/tagtide/internal/controller/images"
-	"github.com/tagtide/tagtide/internal/door/files"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/scaffold"
@@ -73,7 +73,7 @@ func load(t *testing.T, dir string) []objects.Entry {
 	if err := os.MkdirAll(folder, 0o755); err != nil {
 		t.Fatal(err)
 	}
-	set, err := files.Load(t.Context(), files.Options{Paths: []string{folder}})
+	set, err := gitops.Load(t.Context(), gitops.Options{Paths: []string{folder}})
 	if err != nil || len(set.Problems) > 0 {
 		t.Fatal(err, set)
 	}

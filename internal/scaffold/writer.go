@@ -24,7 +24,7 @@ import (
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/automation/marker"
-	"github.com/tagtide/tagtide/internal/checkout"
+	"github.com/tagtide/tagtide/internal/gitops/checkout"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/support/replace"
 	"github.com/tagtide/tagtide/internal/support/yamltext"

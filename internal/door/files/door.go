@@ -1,3 +1,5 @@
+// Package files is the front door for objects that are kept in files. It hands
+// what [gitops] loads to the engine, follows edits, and keeps statuses in the store.
 package files
 
 import (
@@ -16,11 +18,13 @@ import (
 	"time"
 
 	imagev1 "github.com/fluxcd/image-reflector-controller/api/v1"
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/reason"
@@ -28,7 +32,7 @@ import (
 
 // DoorOptions configure a [Door].
 type DoorOptions struct {
-	Options
+	gitops.Options
 	// Keeper keeps statuses and generations. With nil, none are kept.
 	Keeper *state.Keeper
 	// Follow picks up edits.
@@ -39,13 +43,13 @@ type DoorOptions struct {
 
 // Door is the [engine.Door] over files.
 type Door struct {
-	reader  *reader
+	loader  *gitops.Loader
 	follow  bool
 	log     *slog.Logger
 	records *state.Table[record]
-	set     atomic.Pointer[Set]
-	// paths holds what the last load, begun at the time loaded, read or missed.
-	paths  map[string]bool
+	set     atomic.Pointer[gitops.Set]
+	// inputs holds what the last load, begun at the time loaded, read or missed.
+	inputs gitops.Inputs
 	loaded time.Time
 	// faultsWhenSeen holds, for each object, the files that had problems when it was last read.
 	faultsWhenSeen map[objects.Key]map[string]bool
@@ -55,7 +59,7 @@ type Door struct {
 	apply    func(engine.Change)
 
 	mu       sync.Mutex
-	versions map[objects.Key]version
+	versions map[objects.Key]specVersion
 	scans    map[objects.Key]scan
 }
 
@@ -76,21 +80,21 @@ func onlyTimeDiffers(a, b *imagev1.ImageRepositoryStatus) bool {
 	return equality.Semantic.DeepEqual(moved, b)
 }
 
-// version numbers an object's specs.
-type version struct {
+// specVersion numbers an object's specs.
+type specVersion struct {
 	Spec       string `json:"spec"` // its hash
 	Generation int64  `json:"generation"`
 }
 
 // record is what the store keeps of an object.
 type record struct {
-	version
+	specVersion
 	Status json.RawMessage `json:"status,omitempty"`
 }
 
-// Open loads the objects, and fails as [Load] does.
+// Open loads the objects, and fails as [gitops.Load] does.
 func Open(ctx context.Context, o DoorOptions) (*Door, error) {
-	d := &Door{reader: newReader(o.Options), follow: o.Follow, log: o.Log, versions: map[objects.Key]version{}, scans: map[objects.Key]scan{}}
+	d := &Door{loader: gitops.NewLoader(o.Options), follow: o.Follow, log: o.Log, versions: map[objects.Key]specVersion{}, scans: map[objects.Key]scan{}}
 	if d.log == nil {
 		d.log = slog.Default()
 	}
@@ -101,13 +105,13 @@ func Open(ctx context.Context, o DoorOptions) (*Door, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.keepLastGood(&Set{}, set)
-	d.publish(&Set{}, set)
+	d.keepLastGood(&gitops.Set{}, set)
+	d.publish(&gitops.Set{}, set)
 	return d, nil
 }
 
 // Set returns the latest load.
-func (d *Door) Set() *Set { return d.set.Load() }
+func (d *Door) Set() *gitops.Set { return d.set.Load() }
 
 // Secret implements [objects.Lookup].
 func (d *Door) Secret(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
@@ -128,7 +132,7 @@ func (d *Door) NamespaceLabels(ctx context.Context, name string) (map[string]str
 func (d *Door) Watch(ctx context.Context, apply func(engine.Change)) error {
 	defer d.saveScanTimes()
 	d.apply = apply
-	first := func() { apply(d.change(ctx, &Set{}, d.Set())) }
+	first := func() { apply(d.change(ctx, &gitops.Set{}, d.Set())) }
 	if !d.follow {
 		first()
 		<-ctx.Done()
@@ -178,17 +182,13 @@ func (d *Door) saveScanTimes() {
 	}
 }
 
-func (d *Door) load(ctx context.Context) (*Set, error) {
+func (d *Door) load(ctx context.Context) (*gitops.Set, error) {
 	d.loaded = time.Now()
-	set, err := d.reader.one(ctx)
-	if d.follow {
-		paths := d.reader.paths()
-		if err != nil {
-			maps.Copy(paths, d.paths)
-		}
-		d.paths = paths
+	set, inputs, err := d.loader.Reload(ctx)
+	if err != nil {
+		maps.Copy(inputs, d.inputs)
 	}
-	d.reader.trees = nil
+	d.inputs = inputs
 	return set, err
 }
 
@@ -202,7 +202,7 @@ func (d *Door) reload(ctx context.Context) (engine.Change, bool) {
 	if err != nil {
 		why := reason.New(reason.ObjectsUnreadable, "%v", err).WithFix("the last good objects stay in use")
 		set = new(*old)
-		set.Problems = []Problem{{objects.Origin{File: d.reader.Paths[0]}, why}}
+		set.Problems = []gitops.Problem{{Origin: objects.Origin{File: d.loader.Paths[0]}, Reason: why}}
 	} else {
 		d.keepLastGood(old, set)
 	}
@@ -211,7 +211,7 @@ func (d *Door) reload(ctx context.Context) (engine.Change, bool) {
 	return change, len(change.Put)+len(change.Gone)+len(change.Touched) > 0 || !reflect.DeepEqual(old.Block, set.Block)
 }
 
-func (d *Door) publish(old, set *Set) {
+func (d *Door) publish(old, set *gitops.Set) {
 	d.set.Store(set)
 	for _, p := range set.Problems {
 		if !slices.Contains(old.Problems, p) {
@@ -225,19 +225,9 @@ func (d *Door) publish(old, set *Set) {
 	}
 }
 
-// all returns a set's objects of every kind.
-func (s *Set) all() map[objects.Key]objects.Entry {
-	all := make(map[objects.Key]objects.Entry, len(s.Entries)+len(s.lookups))
-	maps.Copy(all, s.lookups)
-	for _, entry := range s.Entries {
-		all[entry.Key] = entry
-	}
-	return all
-}
-
 // keepLastGood puts back into set the objects of old that an edit has broken or
 // hidden. A broken gate is not put back: it must block its policies.
-func (d *Door) keepLastGood(old, set *Set) {
+func (d *Door) keepLastGood(old, set *gitops.Set) {
 	if !d.follow {
 		return
 	}
@@ -245,16 +235,16 @@ func (d *Door) keepLastGood(old, set *Set) {
 	for _, p := range set.Problems {
 		faulty[p.File] = true
 	}
-	now, seen := set.all(), map[objects.Key]map[string]bool{}
+	now, seen := set.All(), map[objects.Key]map[string]bool{}
 	for key := range now {
 		seen[key] = faulty
 	}
-	for key, last := range old.all() {
+	for key, last := range old.All() {
 		entry, isThere := now[key]
 		gate, isGate := entry.Object.(*v1alpha1.ImageGate)
 		switch {
-		case !isThere && isHidden(last, old.built[key], faulty, d.faultsWhenSeen[key]):
-			now[key], seen[key], set.built[key] = last, d.faultsWhenSeen[key], old.built[key]
+		case !isThere && isHidden(last, old.Built[key], faulty, d.faultsWhenSeen[key]):
+			now[key], seen[key], set.Built[key] = last, d.faultsWhenSeen[key], old.Built[key]
 		case isGate && entry.Err != nil:
 			if !reflect.DeepEqual(gate.Spec.PolicySelector, last.Object.(*v1alpha1.ImageGate).Spec.PolicySelector) {
 				gate.Spec.PolicySelector = nil // What it guarded before stays guarded.
@@ -263,14 +253,14 @@ func (d *Door) keepLastGood(old, set *Set) {
 			if why, isBroken := reason.Of(entry.Err); isBroken {
 				now[key] = last
 				why = reason.New(why.Code, "%s keeps its last good form: %s", key, why)
-				set.Problems = append(set.Problems, Problem{objects.Origin{File: entry.Origin.File}, why})
+				set.Problems = append(set.Problems, gitops.Problem{Origin: objects.Origin{File: entry.Origin.File}, Reason: why})
 			}
 		}
 	}
-	d.faultsWhenSeen, set.Entries, set.Problems = seen, nil, sorted(set.Problems)
+	d.faultsWhenSeen, set.Entries, set.Problems = seen, nil, gitops.SortProblems(set.Problems)
 	for _, key := range slices.SortedFunc(maps.Keys(now), objects.Key.Compare) {
 		if key.Kind.Has(objects.LookedUp) {
-			set.lookups[key] = now[key]
+			set.LookedUp[key] = now[key]
 		} else {
 			set.Entries = append(set.Entries, now[key])
 		}
@@ -283,7 +273,7 @@ func isHidden(entry objects.Entry, wasBuilt bool, faulty, faultyWhenSeen map[str
 		return false
 	}
 	for file := range faulty {
-		if !faultyWhenSeen[file] && (wasBuilt || file == entry.Origin.File || isKustomizationFile(file)) {
+		if !faultyWhenSeen[file] && (wasBuilt || file == entry.Origin.File || gitops.IsKustomizationFile(file)) {
 			return true
 		}
 	}
@@ -291,9 +281,9 @@ func isHidden(entry objects.Entry, wasBuilt bool, faulty, faultyWhenSeen map[str
 }
 
 // change returns the step from old to set, with generations and stored statuses.
-func (d *Door) change(ctx context.Context, old, set *Set) engine.Change {
+func (d *Door) change(ctx context.Context, old, set *gitops.Set) engine.Change {
 	change := engine.Change{Block: set.Block}
-	before, now := old.all(), set.all()
+	before, now := old.All(), set.All()
 	for key := range before {
 		if _, ok := now[key]; !ok && key.Kind.Has(objects.LookedUp) {
 			change.Touched = append(change.Touched, key)
@@ -302,28 +292,30 @@ func (d *Door) change(ctx context.Context, old, set *Set) engine.Change {
 			d.forget(key)
 		}
 	}
-	for _, entry := range slices.Concat(set.Entries, slices.Collect(maps.Values(set.lookups))) {
+	for _, entry := range slices.Concat(set.Entries, slices.Collect(maps.Values(set.LookedUp))) {
 		last, ok := before[entry.Key]
 		switch {
 		case ok && last.Origin == entry.Origin && sameContent(last, entry):
 		case !entry.Key.Kind.Has(objects.LookedUp):
 			change.Put = append(change.Put, entry)
-		case old.lookups != nil && (!ok || !sameContent(last, entry)):
+		case old.LookedUp != nil && (!ok || !sameContent(last, entry)):
 			change.Touched = append(change.Touched, entry.Key)
 		}
 	}
 	const storeReaders = 16
-	var failed sync.Once
-	inParallel(len(change.Put), storeReaders, func(i int) {
-		if err := d.number(ctx, &change.Put[i]); err != nil {
-			failed.Do(func() { d.log.Warn("the stored statuses cannot be read, so objects start without them", "error", err) })
-		}
-	})
+	var readers errgroup.Group
+	readers.SetLimit(storeReaders)
+	for i := range change.Put {
+		readers.Go(func() error { return d.number(ctx, &change.Put[i]) })
+	}
+	if err := readers.Wait(); err != nil {
+		d.log.Warn("the stored statuses cannot be read, so objects start without them", "error", err)
+	}
 	return change
 }
 
 func sameContent(a, b objects.Entry) bool {
-	return sameEntry(a, b) && fmt.Sprint(a.Err) == fmt.Sprint(b.Err)
+	return gitops.SameEntry(a, b) && fmt.Sprint(a.Err) == fmt.Sprint(b.Err)
 }
 
 // number replaces an entry's object with a copy that has its generation, and on
@@ -341,12 +333,12 @@ func (d *Door) number(ctx context.Context, entry *objects.Entry) (err error) {
 		if stored, _, err = d.records.Load(ctx, entry.Key); err == nil && stored.Status != nil {
 			err = json.Unmarshal(stored.Status, status)
 		}
-		v = stored.version
+		v = stored.specVersion
 	}
 	spec, _ := json.Marshal(shallow.Elem().FieldByName("Spec").Addr().Interface()) // It was decoded from JSON values.
 	sum := sha256.Sum256(fmt.Append(spec, entry.PolicyChangeDelay))
 	if hash := hex.EncodeToString(sum[:16]); hash != v.Spec {
-		v = version{hash, v.Generation + 1}
+		v = specVersion{hash, v.Generation + 1}
 	}
 	entry.Object.SetGeneration(v.Generation)
 	d.mu.Lock()
@@ -362,9 +354,9 @@ func (d *Door) number(ctx context.Context, entry *objects.Entry) (err error) {
 func (d *Door) forget(key objects.Key) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.versions[key] = version{Generation: d.versions[key].Generation}
+	d.versions[key] = specVersion{Generation: d.versions[key].Generation}
 	delete(d.scans, key)
 	if d.records != nil {
-		d.records.Save(key, record{version: d.versions[key]})
+		d.records.Save(key, record{specVersion: d.versions[key]})
 	}
 }

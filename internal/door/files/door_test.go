@@ -14,6 +14,7 @@ import (
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/internal/testpeer"
@@ -27,7 +28,7 @@ func open(t *testing.T, o DoorOptions, paths ...string) (*Door, engine.Change) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return d, d.change(t.Context(), &Set{}, d.Set())
+	return d, d.change(t.Context(), &gitops.Set{}, d.Set())
 }
 
 func TestBrokenEditsKeepTheLastGoodObjects(t *testing.T) {
@@ -56,7 +57,7 @@ func TestBrokenEditsKeepTheLastGoodObjects(t *testing.T) {
 }
 
 func TestABrokenGateIsNotPaperedOver(t *testing.T) {
-	repo{"g.yaml": gate("policySelector: {matchLabels: {a: b}}")}.enter(t)
+	repo{"g.yaml": gate("minimumAge: 1h, policySelector: {matchLabels: {a: b}}")}.enter(t)
 	d, _ := open(t, DoorOptions{Follow: true}, ".")
 
 	repo{"g.yaml": gate("[")}.write(t)
@@ -143,7 +144,7 @@ func TestAScanWithNothingNewIsSavedOnlyAtTheEnd(t *testing.T) {
 func follow(t *testing.T, path string) (await func(want ...string)) {
 	d, _ := open(t, DoorOptions{Follow: true}, path)
 	var mu sync.Mutex
-	seen := &Set{}
+	seen := &gitops.Set{}
 	ctx, cancel := context.WithCancel(t.Context())
 	var wg sync.WaitGroup
 	wg.Go(func() {
@@ -191,7 +192,7 @@ func TestWatch(t *testing.T) {
 		await("d 1.x")
 	})
 	t.Run("a base outside the folder", func(t *testing.T) {
-		repo{"clusters/a/ks.yaml": apply("apps", ""), "apps/a.yaml": policy("a", "1.x")}.enter(t)
+		repo{"clusters/a/ks.yaml": appsKustomization, "apps/a.yaml": policy("a", "1.x")}.enter(t)
 		await := follow(t, "clusters/a")
 		await("a 1.x")
 		repo{"apps/b.yaml": policy("b", "1.x")}.write(t)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/support/sleep"
 )
@@ -19,7 +20,7 @@ const (
 // Mirror hands on the statuses that another process writes, until ctx ends. Call
 // it once Watch has given its first change, and while that process runs the objects.
 func (d *Door) Mirror(ctx context.Context) {
-	var shown *Set
+	var shown *gitops.Set
 	seen := map[objects.Key]string{}
 	for pause := time.Duration(0); d.records != nil && sleep.For(ctx, pause); {
 		// An edited object has been handed on without its status.
@@ -38,7 +39,7 @@ func (d *Door) Mirror(ctx context.Context) {
 }
 
 // show gives the objects of set their stored statuses, unless set is no longer the latest.
-func (d *Door) show(set *Set, records map[objects.Key]record) {
+func (d *Door) show(set *gitops.Set, records map[objects.Key]record) {
 	d.applying.Lock()
 	defer d.applying.Unlock()
 	if len(records) == 0 || d.Set() != set {
@@ -52,7 +53,7 @@ func (d *Door) show(set *Set, records map[objects.Key]record) {
 		}
 		entry.Object = entry.Object.DeepCopyObject().(objects.Object)
 		if json.Unmarshal(stored.Status, objects.Common(entry.Object).Status) == nil {
-			entry.Object.SetGeneration(d.adopt(entry.Key, stored.version))
+			entry.Object.SetGeneration(d.adopt(entry.Key, stored.specVersion))
 			change.Put = append(change.Put, entry)
 		}
 	}
@@ -61,7 +62,7 @@ func (d *Door) show(set *Set, records map[objects.Key]record) {
 
 // adopt returns an object's generation. For one spec it takes the writer's, as
 // chart versions are made of it and must not change when this process takes over.
-func (d *Door) adopt(key objects.Key, stored version) int64 {
+func (d *Door) adopt(key objects.Key, stored specVersion) int64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.versions[key].Spec == stored.Spec {

@@ -20,48 +20,6 @@ const (
 	patience = 5 * time.Second
 )
 
-// paths returns what the last load depends on. It is true for the folders that were listed.
-func (r *reader) paths() map[string]bool {
-	paths := map[string]bool{}
-	for _, given := range r.Paths {
-		// Any folder on the way may be a link that is swapped, as git-sync does.
-		if path, err := filepath.Abs(given); err == nil && given != "-" {
-			for i, step := range ancestors(path, "") {
-				if i == 0 || isLink(step) {
-					paths[step] = false
-				}
-			}
-		}
-	}
-	for _, t := range r.trees {
-		for path := range t.touched {
-			paths[path] = false
-		}
-		for path := range t.files {
-			paths[path] = false
-			if isLink(path) {
-				if target, err := filepath.EvalSymlinks(path); err == nil {
-					paths[target] = false
-				}
-			}
-		}
-		if t.root != "" {
-			paths[filepath.Join(t.root, ownFolder)] = false
-		}
-	}
-	for _, t := range r.trees {
-		for dir := range t.folders {
-			paths[dir] = true
-		}
-	}
-	return paths
-}
-
-func isLink(path string) bool {
-	info, err := os.Lstat(path)
-	return err == nil && info.Mode().Type() == fs.ModeSymlink
-}
-
 // watch calls first, then reload after each burst of edits, until ctx ends.
 func (d *Door) watch(ctx context.Context, first, reload func()) error {
 	watcher, err := fsnotify.NewWatcher()
@@ -86,7 +44,7 @@ func (d *Door) watch(ctx context.Context, first, reload func()) error {
 		case <-ctx.Done():
 			return nil
 		case event := <-watcher.Events:
-			if !d.concerns(event) {
+			if !d.inputs.Affects(event.Name, event.Has(fsnotify.Create)) {
 				continue
 			}
 		case <-watcher.Errors: // Events were lost.
@@ -110,7 +68,7 @@ func (d *Door) watch(ctx context.Context, first, reload func()) error {
 
 // editedSinceLoad spares a large start a second load.
 func (d *Door) editedSinceLoad() bool {
-	for path := range d.paths {
+	for path := range d.inputs {
 		// File times are coarser than the clock.
 		if info, err := os.Lstat(path); err == nil && info.ModTime().After(d.loaded.Add(-50*time.Millisecond)) {
 			return true
@@ -119,10 +77,10 @@ func (d *Door) editedSinceLoad() bool {
 	return false
 }
 
-// cover watches the folders that hold d.paths, and no others. It reports whether any is new.
+// cover watches the folders that hold d.inputs, and no others. It reports whether any is new.
 func (d *Door) cover(watcher *fsnotify.Watcher) (grew bool, err error) {
 	wanted := map[string]bool{}
-	for path, isListed := range d.paths {
+	for path, isListed := range d.inputs {
 		wanted[filepath.Dir(path)] = true
 		if isListed {
 			wanted[path] = true
@@ -141,16 +99,4 @@ func (d *Door) cover(watcher *fsnotify.Watcher) (grew bool, err error) {
 		}
 	}
 	return len(watcher.WatchList()) > before, err
-}
-
-func (d *Door) concerns(event fsnotify.Event) bool {
-	if _, ok := d.paths[event.Name]; ok {
-		return true
-	}
-	name := filepath.Base(event.Name)
-	if name == "..data" { // The link that the kubelet swaps.
-		return true
-	}
-	return d.paths[filepath.Dir(event.Name)] &&
-		(isManifest(name) || isKustomizationFile(name) || event.Has(fsnotify.Create) && isDir(event.Name))
 }

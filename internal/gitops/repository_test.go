@@ -1,4 +1,4 @@
-package files
+package gitops
 
 import (
 	"errors"
@@ -273,8 +273,8 @@ replacements:
 	}
 	want, got := loadWith(t, Options{Paths: []string{"-"}, Stdin: strings.NewReader(string(built))}), load(t, "top")
 	wantClean(t, got, "ImagePolicy apps/base-a 2.x", "ImagePolicy apps/base-b 7.x", "ImagePolicy other/c 1.x")
-	for key, entry := range want.all() {
-		if ours, ok := got.all()[key]; !ok || !sameEntry(ours, entry) {
+	for key, entry := range want.All() {
+		if ours, ok := got.All()[key]; !ok || !SameEntry(ours, entry) {
 			t.Errorf("%s:\n got %+v\nwant %+v", key, ours.Object, entry.Object)
 		}
 	}

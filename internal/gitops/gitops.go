@@ -1,12 +1,13 @@
-// Package files is the front door for objects that are kept in files. It reads a
-// folder of plain manifests as it is, and a GitOps repository as its cluster would.
-package files
+// Package gitops works out what a cluster would apply from files. It reads a folder
+// of plain manifests as it is, and a GitOps repository as kustomize and Flux would.
+package gitops
 
 import (
 	"cmp"
 	"context"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -50,15 +51,25 @@ type Set struct {
 	// Block, when set, forbids all commits.
 	Block *reason.Reason
 
-	// lookups holds the Secrets, ServiceAccounts and Namespaces.
-	lookups map[objects.Key]objects.Entry
-	// built holds the keys of the objects that depend on more than their own file.
-	built map[objects.Key]bool
+	// LookedUp holds the Secrets, ServiceAccounts and Namespaces.
+	LookedUp map[objects.Key]objects.Entry
+	// Built holds the keys of the objects that depend on more than their own file.
+	Built map[objects.Key]bool
 }
 
 // HasAutomation reports whether anything in s commits to Git.
 func (s *Set) HasAutomation() bool {
 	return slices.ContainsFunc(s.Entries, func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation })
+}
+
+// All returns the objects of every kind, in a new map.
+func (s *Set) All() map[objects.Key]objects.Entry {
+	all := make(map[objects.Key]objects.Entry, len(s.Entries)+len(s.LookedUp))
+	maps.Copy(all, s.LookedUp)
+	for _, entry := range s.Entries {
+		all[entry.Key] = entry
+	}
+	return all
 }
 
 // Secret implements [objects.Lookup].
@@ -75,14 +86,14 @@ func (s *Set) ServiceAccount(_ context.Context, namespace, name string) (*corev1
 // least the label that an API server gives it.
 func (s *Set) NamespaceLabels(_ context.Context, name string) (map[string]string, error) {
 	var written map[string]string
-	if entry, ok := s.lookups[objects.Key{Kind: objects.Namespace, Name: name}]; ok {
+	if entry, ok := s.LookedUp[objects.Key{Kind: objects.Namespace, Name: name}]; ok {
 		written = entry.Object.GetLabels()
 	}
 	return merged(written, map[string]string{corev1.LabelMetadataName: name}), nil
 }
 
 func lookUp[T objects.Object](s *Set, key objects.Key) (none T, err error) {
-	entry, ok := s.lookups[key]
+	entry, ok := s.LookedUp[key]
 	switch {
 	case !ok:
 		return none, fmt.Errorf("%s %w", key, objects.ErrNotFound)
@@ -114,20 +125,20 @@ func (e *ClustersError) Error() string {
 // Load reads the objects. It fails only if nothing could run: a path cannot be
 // read, is past a limit, or holds several clusters ([*ClustersError]).
 func Load(ctx context.Context, o Options) (*Set, error) {
-	return newReader(o).one(ctx)
+	return NewLoader(o).one(ctx)
 }
 
 // LoadAll is like [Load], but returns a set for each cluster.
 func LoadAll(ctx context.Context, o Options) ([]*Set, error) {
-	r := newReader(o)
+	r := NewLoader(o)
 	if err := r.open(); err != nil {
 		return nil, err
 	}
 	return r.all(ctx)
 }
 
-// reader loads one list of paths, again and again.
-type reader struct {
+// Loader loads one list of paths, again and again. It is not safe for concurrent use.
+type Loader struct {
 	Options
 	// streams keeps what can be read only once.
 	streams map[string][]byte
@@ -135,12 +146,13 @@ type reader struct {
 	trees []*tree
 }
 
-func newReader(o Options) *reader {
+// NewLoader reads nothing yet.
+func NewLoader(o Options) *Loader {
 	o.Namespace = cmp.Or(o.Namespace, "default")
-	return &reader{Options: o, streams: map[string][]byte{}}
+	return &Loader{Options: o, streams: map[string][]byte{}}
 }
 
-func (r *reader) open() error {
+func (r *Loader) open() error {
 	r.trees = nil
 	for _, path := range r.Paths {
 		t, err := r.openTree(path)
@@ -152,7 +164,7 @@ func (r *reader) open() error {
 	return nil
 }
 
-func (r *reader) one(ctx context.Context) (*Set, error) {
+func (r *Loader) one(ctx context.Context) (*Set, error) {
 	if err := r.open(); err != nil {
 		return nil, err
 	}
@@ -169,7 +181,7 @@ func (r *reader) one(ctx context.Context) (*Set, error) {
 }
 
 // choice lists a path's clusters.
-func (r *reader) choice(ctx context.Context, t *tree) error {
+func (r *Loader) choice(ctx context.Context, t *tree) error {
 	choice := &ClustersError{Path: t.given}
 	for _, dir := range t.clusters {
 		choice.Clusters = append(choice.Clusters, t.name(dir))
@@ -187,7 +199,7 @@ type part struct {
 }
 
 // all takes each cluster of a path with several, together with the other paths.
-func (r *reader) all(ctx context.Context) ([]*Set, error) {
+func (r *Loader) all(ctx context.Context) ([]*Set, error) {
 	var shared []part
 	var choices [][]part
 	for _, t := range r.trees {
@@ -221,13 +233,13 @@ func (r *reader) all(ctx context.Context) ([]*Set, error) {
 	}
 	for _, set := range sets {
 		set.Unreached = count
-		set.Notices = sorted(append(set.Notices, notices...))
+		set.Notices = SortProblems(append(set.Notices, notices...))
 	}
 	return sets, nil
 }
 
 // unreached counts the objects under the paths that no set took.
-func (r *reader) unreached() (count int, notices []Problem) {
+func (r *Loader) unreached() (count int, notices []Problem) {
 	taken := map[objects.Origin]bool{}
 	var left []*document
 	for _, t := range r.trees {
@@ -255,8 +267,8 @@ func (r *reader) unreached() (count int, notices []Problem) {
 	return len(left), notices
 }
 
-// sorted orders problems by place and drops repeats.
-func sorted(problems []Problem) []Problem {
+// SortProblems orders problems by place and drops repeats.
+func SortProblems(problems []Problem) []Problem {
 	slices.SortFunc(problems, func(a, b Problem) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), a.Line-b.Line, cmp.Compare(a.Message, b.Message))
 	})

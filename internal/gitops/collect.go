@@ -1,4 +1,4 @@
-package files
+package gitops
 
 import (
 	"cmp"
@@ -47,13 +47,13 @@ type found struct {
 
 // collect makes one set. A Flux Kustomization may need a ConfigMap or source that
 // one further on applies, so it goes round again until nothing more turns up.
-func (r *reader) collect(ctx context.Context, parts []part) (*Set, error) {
+func (r *Loader) collect(ctx context.Context, parts []part) (*Set, error) {
 	const maxRounds = 5
 	var earlier map[objects.Key]*guide
 	for round := 1; ; round++ {
 		c := &collector{
 			Options: &r.Options, earlier: earlier,
-			set:   &Set{lookups: map[objects.Key]objects.Entry{}, built: map[objects.Key]bool{}},
+			set:   &Set{LookedUp: map[objects.Key]objects.Entry{}, Built: map[objects.Key]bool{}},
 			found: map[objects.Key]*found{}, guides: map[objects.Key]*guide{}, missed: map[objects.Key]bool{},
 			applications: map[objects.Key]*application{}, seen: map[*file]bool{}, taken: map[*document]bool{},
 		}
@@ -201,7 +201,7 @@ func (c *collector) add(f *found) {
 		c.noteGuide(f)
 		return
 	}
-	if sameEntry(first.Entry, f.Entry) {
+	if SameEntry(first.Entry, f.Entry) {
 		return
 	}
 	first.Object = first.Object.DeepCopyObject().(objects.Object)
@@ -221,7 +221,8 @@ func duplicate(key objects.Key, first, second string) reason.Reason {
 		WithFix("remove or rename one, or pass one cluster's folder with -f")
 }
 
-func sameEntry(a, b objects.Entry) bool {
+// SameEntry reports whether two entries hold the same object, and both are valid or both are not.
+func SameEntry(a, b objects.Entry) bool {
 	return (a.Err == nil) == (b.Err == nil) && a.PolicyChangeDelay == b.PolicyChangeDelay && equality.Semantic.DeepEqual(a.Object, b.Object)
 }
 
@@ -238,14 +239,14 @@ func (c *collector) finish(parts []part) *Set {
 	s := c.set
 	for key, f := range c.found {
 		f.by.label(f.Object)
-		s.built[key] = f.by != nil || f.built != nil
+		s.Built[key] = f.by != nil || f.built != nil
 		faults, _ := errors.AsType[objects.Faults](f.Err)
 		if !key.Kind.Has(objects.LookedUp) {
 			s.Entries = append(s.Entries, c.guardGate(f.Entry, faults))
 			continue
 		}
 		// Most Secrets are not for us, so a bad value fails only those who ask for it.
-		s.lookups[key] = f.Entry
+		s.LookedUp[key] = f.Entry
 		for _, fault := range faults {
 			if fault.Code == reason.UnknownField {
 				fault.Message = key.String() + ": " + fault.Message
@@ -261,7 +262,7 @@ func (c *collector) finish(parts []part) *Set {
 			}
 		}
 	}
-	s.Problems = sorted(s.Problems)
+	s.Problems = SortProblems(s.Problems)
 	for d := range c.taken {
 		d.taken = true
 	}

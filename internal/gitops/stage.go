@@ -1,4 +1,4 @@
-package files
+package gitops
 
 import (
 	"bytes"
@@ -56,7 +56,7 @@ func (s *stage) ReadFile(path string) ([]byte, error) {
 	if data, ok := s.contents[path]; ok {
 		return data, nil
 	}
-	if isKustomizationFile(path) {
+	if IsKustomizationFile(path) {
 		return nil, fs.ErrNotExist
 	}
 	if ref := s.resolve("", path); ref.err != nil {

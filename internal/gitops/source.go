@@ -1,4 +1,4 @@
-package files
+package gitops
 
 import (
 	"cmp"
@@ -10,8 +10,8 @@ import (
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
-	"github.com/tagtide/tagtide/internal/checkout"
 	"github.com/tagtide/tagtide/internal/git"
+	"github.com/tagtide/tagtide/internal/gitops/checkout"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"

@@ -1,4 +1,4 @@
-package files
+package gitops
 
 import (
 	"bytes"
@@ -19,7 +19,7 @@ import (
 	"golang.org/x/text/transform"
 	"sigs.k8s.io/kustomize/api/konfig"
 
-	"github.com/tagtide/tagtide/internal/checkout"
+	"github.com/tagtide/tagtide/internal/gitops/checkout"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -55,7 +55,7 @@ type tree struct {
 	kept    weight
 }
 
-func (r *reader) openTree(given string) (*tree, error) {
+func (r *Loader) openTree(given string) (*tree, error) {
 	t := &tree{
 		Options: &r.Options, given: given,
 		folders: map[string]*folder{}, files: map[string]*file{}, touched: map[string]bool{},
@@ -72,7 +72,7 @@ func (r *reader) openTree(given string) (*tree, error) {
 	if !info.IsDir() && !info.Mode().IsRegular() {
 		return t, r.readStream(t, func() (io.ReadCloser, error) { return os.Open(given) })
 	}
-	if isKustomizationFile(given) {
+	if IsKustomizationFile(given) {
 		t.given = filepath.Dir(given)
 	}
 	if t.top, err = filepath.Abs(t.given); err == nil {
@@ -92,13 +92,13 @@ func (r *reader) openTree(given string) (*tree, error) {
 		return nil, err
 	}
 	t.root = t.findRoot(t.top)
-	if t.clusters = t.findClusters(); isKustomizationFile(given) {
+	if t.clusters = t.findClusters(); IsKustomizationFile(given) {
 		t.clusters = []string{t.top}
 	}
 	return t, nil
 }
 
-func (r *reader) readStream(t *tree, open func() (io.ReadCloser, error)) error {
+func (r *Loader) readStream(t *tree, open func() (io.ReadCloser, error)) error {
 	name := t.given
 	data, ok := r.streams[name]
 	if !ok {
@@ -148,7 +148,7 @@ func (t *tree) list(dir string) *folder {
 			if name[0] != '.' && name != "lost+found" && (!isChart || name != "templates") {
 				f.folders = append(f.folders, path)
 			}
-		case isKustomizationFile(name):
+		case IsKustomizationFile(name):
 			f.kustomization = path
 		case isManifest(name) && entry.Type()&^fs.ModeSymlink == 0:
 			f.manifests = append(f.manifests, path)
@@ -164,7 +164,8 @@ func isMountedFolder(link string) bool {
 	return strings.HasPrefix(target, "..data/") && isDir(link)
 }
 
-func isKustomizationFile(path string) bool {
+// IsKustomizationFile reports whether a file has one of the names that kustomize looks for.
+func IsKustomizationFile(path string) bool {
 	return slices.Contains(konfig.RecognizedKustomizationFileNames(), filepath.Base(path))
 }
 

@@ -1,4 +1,4 @@
-package files
+package gitops
 
 import (
 	"errors"
@@ -252,7 +252,7 @@ func TestALostGateBlocksCommits(t *testing.T) {
 func TestAGateInDoubtGuardsItsWholeNamespace(t *testing.T) {
 	for _, content := range []string{
 		gate("policySelector: {matchLabels: {tier: '${TIER}'}}"),
-		gate("policySelector: {matchLabels: {tier: a}}") + gate("policySelector: {matchLabels: {tier: b}}"),
+		gate("minimumAge: 1h, policySelector: {matchLabels: {tier: a}}") + gate("minimumAge: 1h, policySelector: {matchLabels: {tier: b}}"),
 	} {
 		repo{"g.yaml": content}.enter(t)
 		entry := load(t, ".").Entries[0]

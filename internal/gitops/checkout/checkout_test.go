@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tagtide/tagtide/internal/checkout"
+	"github.com/tagtide/tagtide/internal/gitops/checkout"
 	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/testpeer"
 )
