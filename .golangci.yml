@@ -40,7 +40,6 @@ linters:
             - "**/storage/**"
             - "**/artifacts/**"
             - "**/automation/**"
-            - "**/internal/fetch/**"
             - "**/automation/internal/chartlock/**"
             - "**/internal/git/**"
             - "**/internal/transport/**"

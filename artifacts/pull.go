@@ -3,7 +3,6 @@ package artifacts
 import (
 	"context"
 
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/registry"
 )
 
@@ -25,7 +24,7 @@ func Pull(ctx context.Context, remote *registry.Remote, tagOrDigest, dir string,
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
-	artifact, err := fetch.InspectOCI(ctx, remote, manifest, o.MediaType, o.Limits.all())
+	artifact, err := InspectOCI(ctx, remote, manifest, o.MediaType, o.Limits)
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
@@ -34,10 +33,10 @@ func Pull(ctx context.Context, remote *registry.Remote, tagOrDigest, dir string,
 		return registry.Descriptor{}, err
 	}
 	defer content.Close()
-	tree, err := fetch.UnpackLayer(&watched{Reader: content, total: artifact.Layer.Size, report: o.Progress}, artifact.Layer, o.Limits.all())
+	tree, err := UnpackLayer(&watched{Reader: content, total: artifact.Layer.Size, report: o.Progress}, artifact.Layer, o.Limits)
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
 	defer tree.Close()
-	return manifest.Descriptor, tree.WriteDisk(dir)
+	return manifest.Descriptor, tree.writeDisk(dir)
 }

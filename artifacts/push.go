@@ -11,7 +11,6 @@ import (
 	"github.com/opencontainers/go-digest"
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/registry"
 )
 
@@ -39,12 +38,12 @@ type PushOptions struct {
 // "flux push artifact". Symbolic links in a directory are left out. It returns
 // the manifest's descriptor.
 func Push(ctx context.Context, remote *registry.Remote, tag, source string, o PushOptions) (registry.Descriptor, error) {
-	tree, err := fetch.ReadDisk(source, o.Ignore, o.Limits.all())
+	tree, err := readDisk(source, o.Ignore, o.Limits)
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
 	defer tree.Close()
-	packed, err := tree.PackLayer()
+	packed, err := tree.packLayer()
 	if err != nil {
 		return registry.Descriptor{}, err
 	}

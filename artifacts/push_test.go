@@ -20,20 +20,6 @@ import (
 	"github.com/tagtide/tagtide/registry"
 )
 
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func wantRefusal(t *testing.T, err error, code reason.Code, text string) {
-	t.Helper()
-	if why, _ := reason.Of(err); why.Code != code || !strings.Contains(err.Error(), text) {
-		t.Errorf("error = %v (%s), want %s with %q", err, why.Code, code, text)
-	}
-}
-
 func remoteAt(peer *testpeer.Registry, path string) *registry.Remote {
 	return registry.New(registry.Options{}).Repository(must(registry.ParseRepository(peer.Host + "/" + path)))
 }

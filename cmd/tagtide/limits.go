@@ -8,19 +8,19 @@ import (
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/app"
-	"github.com/tagtide/tagtide/internal/fetch"
 )
 
 // bindHelmLimits adds the limits on what comes from a Helm repository.
-func bindHelmLimits(flags *pflag.FlagSet, l *fetch.Limits) {
+func bindHelmLimits(flags *pflag.FlagSet, l *artifacts.Limits) {
 	*l = l.WithDefaults()
 	flags.Var((*byteSize)(&l.IndexBytes), "max-index-bytes", "largest Helm index")
 	flags.Var((*byteSize)(&l.ChartBytes), "max-chart-bytes", "largest packaged Helm chart")
 }
 
 // bindArchiveLimits adds the limits that apply to every artifact and Git repository.
-func bindArchiveLimits(flags *pflag.FlagSet, l *fetch.Limits) {
+func bindArchiveLimits(flags *pflag.FlagSet, l *artifacts.Limits) {
 	*l = l.WithDefaults()
 	flags.Var((*byteSize)(&l.DownloadBytes), "max-download-bytes", "most to transfer for one artifact or Git fetch")
 	flags.Var((*byteSize)(&l.UnpackedBytes), "max-unpacked-bytes", "most that the files of one artifact or commit may add up to")

@@ -25,7 +25,7 @@ credential helpers. The artifact's address is printed with its digest.`,
 			if err != nil {
 				return err
 			}
-			options.Limits, options.Progress = t.bounds(), t.advance
+			options.Limits, options.Progress = t.limits, t.advance
 			stop := t.show(g, "pulling")
 			pulled, err := artifacts.Pull(cmd.Context(), remote, reference, args[1], options)
 			stop()

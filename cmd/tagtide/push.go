@@ -13,7 +13,6 @@ import (
 
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/credentials"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/registry"
 )
@@ -51,7 +50,7 @@ config and credential helpers. The artifact's address is printed with its digest
 			}
 			// A CI job's remote URL often holds its token, and annotations are public.
 			options.Source = transport.Redact(options.Source)
-			options.Limits, options.Progress = t.bounds(), t.advance
+			options.Limits, options.Progress = t.limits, t.advance
 			stop := t.show(g, "pushing")
 			pushed, err := artifacts.Push(cmd.Context(), remote, tag, args[0], options)
 			stop()
@@ -76,7 +75,7 @@ config and credential helpers. The artifact's address is printed with its digest
 type transfer struct {
 	plainHTTP   bool
 	timeout     time.Duration
-	limits      fetch.Limits
+	limits      artifacts.Limits
 	done, total atomic.Int64
 }
 
@@ -84,10 +83,6 @@ func (t *transfer) bind(flags *pflag.FlagSet) {
 	flags.BoolVar(&t.plainHTTP, "plain-http", false, "allow a registry without TLS")
 	flags.DurationVar(&t.timeout, "timeout", 30*time.Second, "`time` after which to give up on a registry that does not answer")
 	bindArchiveLimits(flags, &t.limits)
-}
-
-func (t *transfer) bounds() artifacts.Limits {
-	return artifacts.Limits{DownloadBytes: t.limits.DownloadBytes, UnpackedBytes: t.limits.UnpackedBytes, Files: t.limits.Files}
 }
 
 // open returns the repository at an oci:// address, and the tag or digest in it.

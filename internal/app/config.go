@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/credentials"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/storage"
 )
@@ -63,7 +63,7 @@ type Config struct {
 	// Incomplete, if set, reports that some objects may not have loaded. Their
 	// records are then not taken for those of vanished objects.
 	Incomplete   func() bool
-	Limits       fetch.Limits
+	Limits       artifacts.Limits
 	AdvertiseURL string
 
 	// Credentials needs no Pool, Notice or Store.

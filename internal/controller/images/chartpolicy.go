@@ -13,10 +13,10 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/reason"
@@ -146,9 +146,9 @@ func (h chartPolicyHandler) readIndex(ctx context.Context, s *subject, n need, l
 	return next
 }
 
-func fetchIndex(repository *registry.HelmRepository, limits fetch.Limits) func(context.Context, content) (content, error) {
+func fetchIndex(repository *registry.HelmRepository, limits artifacts.Limits) func(context.Context, content) (content, error) {
 	return func(ctx context.Context, known content) (content, error) {
-		body, stamp, err := fetch.FetchIndex(ctx, repository, known.stamp, limits)
+		body, stamp, err := artifacts.FetchIndex(ctx, repository, known.stamp, limits)
 		if errors.Is(err, registry.ErrNotModified) {
 			return content{index: known.index, stamp: stamp}, nil
 		} else if err != nil {

@@ -17,10 +17,10 @@ import (
 
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/state"
 )
@@ -44,7 +44,7 @@ type Options struct {
 	// RequireGate blocks every policy that no gate selects.
 	RequireGate bool
 	// Limits bound the indexes and charts of HTTP Helm repositories.
-	Limits fetch.Limits
+	Limits artifacts.Limits
 	// Now is the clock of ages and verdicts. Nil means [time.Now].
 	Now func() time.Time
 	// Log takes the warning of a gate that selects nothing. Nil discards them.

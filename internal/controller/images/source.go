@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/credentials"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
@@ -69,7 +69,7 @@ type indexSource struct {
 	login    credentials.Helm
 	versions []registry.ChartVersion
 	timeout  time.Duration
-	limits   fetch.Limits
+	limits   artifacts.Limits
 }
 
 // find returns a version's entry, and its registry if it has one.
@@ -113,7 +113,7 @@ func (s indexSource) Resolve(ctx context.Context, version string) (string, error
 func (s indexSource) download(ctx context.Context, entry registry.ChartVersion) (string, error) {
 	ctx, cancel := transport.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	chart, err := fetch.ChartRepository{HTTP: s.login.HTTP, Limits: s.limits}.Download(ctx, entry)
+	chart, err := artifacts.ChartRepository{HTTP: s.login.HTTP, Limits: s.limits}.Download(ctx, entry)
 	if err != nil {
 		return "", err
 	}

@@ -8,7 +8,7 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"k8s.io/utils/ptr"
 
-	"github.com/tagtide/tagtide/internal/fetch"
+	"github.com/tagtide/tagtide/artifacts"
 )
 
 type bucketSource struct {
@@ -20,7 +20,7 @@ func (s *bucketSource) admit(context.Context) (string, error) {
 	return fingerprint(s.obj.Spec.Endpoint, s.obj.Spec.BucketName), nil
 }
 
-func (s *bucketSource) fetch(ctx context.Context) (*version, error) {
+func (s *bucketSource) fetch(ctx context.Context) (*storedVersion, error) {
 	const inputs = "objects" // the revision covers the prefix and the ignore rules
 	spec := &s.obj.Spec
 	login, err := s.opts.Credentials.Bucket(ctx, s.run, s.obj)
@@ -29,7 +29,7 @@ func (s *bucketSource) fetch(ctx context.Context) (*version, error) {
 	}
 	step, cancel := s.step(ctx, duration(spec.Timeout))
 	defer cancel()
-	listing, err := fetch.Bucket{
+	listing, err := artifacts.Bucket{
 		Endpoint: spec.Endpoint, Name: spec.BucketName, Region: spec.Region, PlainHTTP: spec.Insecure,
 		Prefix: spec.Prefix, Ignore: ptr.Deref(spec.Ignore, ""),
 		Transport: login.Transport, Keys: login.Keys, Limits: s.opts.Limits,
@@ -56,4 +56,4 @@ func (s *bucketSource) fetch(ctx context.Context) (*version, error) {
 	return v, storeFailed(err)
 }
 
-func (s *bucketSource) observe(*version) { s.obj.Status.ObservedIgnore = s.obj.Spec.Ignore }
+func (s *bucketSource) observe(*storedVersion) { s.obj.Status.ObservedIgnore = s.obj.Spec.Ignore }

@@ -18,8 +18,8 @@ import (
 	miniocreds "github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/opencontainers/go-digest"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/controller/sources"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/testpeer"
 )
 
@@ -119,7 +119,7 @@ func TestBucket(t *testing.T) {
 		const failed = "FetchFailed=True/BucketOperationFailed"
 		for _, c := range []struct {
 			change             func(*sourcev1.BucketSpec)
-			limits             fetch.Limits
+			limits             artifacts.Limits
 			condition, message string
 		}{
 			{change: func(s *sourcev1.BucketSpec) { s.BucketName = "absent" }, condition: failed, message: "bucket 'absent' not found"},
@@ -128,8 +128,8 @@ func TestBucket(t *testing.T) {
 			{change: func(s *sourcev1.BucketSpec) { s.Provider = "gcp" }, condition: "Ready=False/AuthenticationFailed", message: "gcp is not supported"},
 			{change: func(s *sourcev1.BucketSpec) { s.Provider = "azure" }, condition: "Ready=False/AuthenticationFailed", message: "azure is not supported"},
 			{change: func(s *sourcev1.BucketSpec) { s.STS = &sourcev1.BucketSTSSpec{Provider: "ldap"} }, condition: "Stalled=True/InvalidSTSConfiguration"},
-			{func(*sourcev1.BucketSpec) {}, fetch.Limits{Files: 2}, failed, "--max-files"},
-			{func(*sourcev1.BucketSpec) {}, fetch.Limits{DownloadBytes: 2}, failed, "--max-download-bytes"},
+			{func(*sourcev1.BucketSpec) {}, artifacts.Limits{Files: 2}, failed, "--max-files"},
+			{func(*sourcev1.BucketSpec) {}, artifacts.Limits{DownloadBytes: 2}, failed, "--max-download-bytes"},
 		} {
 			r, obj := newRig(t, func(_ *rig, o *sources.Options) { o.Limits = c.limits }), bucket(c.change)
 			r.pass(obj, login)

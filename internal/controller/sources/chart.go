@@ -11,10 +11,10 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/reason"
@@ -96,7 +96,7 @@ func (s *chartSource) loadKeys(ctx context.Context) (err error) {
 	return err
 }
 
-func (s *chartSource) fetch(ctx context.Context) (v *version, err error) {
+func (s *chartSource) fetch(ctx context.Context) (v *storedVersion, err error) {
 	repo, _ := s.source.Object.(*sourcev1.HelmRepository)
 	if !s.sourceAdmitted {
 		s.admission = ""
@@ -126,7 +126,7 @@ func (s *chartSource) inputs(name string) string {
 // options says what to make of a chart of this version, and returns the revision
 // that results. Flux's build metadata is matched exactly: another version would
 // upgrade the Helm release.
-func (s *chartSource) options(chartVersion string) (o fetch.ChartOptions, revision string, err error) {
+func (s *chartSource) options(chartVersion string) (o artifacts.ChartOptions, revision string, err error) {
 	var build []string
 	if s.obj.Spec.ReconcileStrategy == sourcev1.ReconcileStrategyRevision && s.source.Key.Kind != objects.HelmRepository {
 		hash := s.artifact.Revision[strings.LastIndexAny(s.artifact.Revision, ":/")+1:]
@@ -136,7 +136,7 @@ func (s *chartSource) options(chartVersion string) (o fetch.ChartOptions, revisi
 		o.ValuesFiles, o.IgnoreMissing = files, s.obj.Spec.IgnoreMissingValuesFiles
 		build = append(build, strconv.FormatInt(s.obj.Generation, 10))
 	}
-	revision, err = fetch.WithBuild(chartVersion, strings.Join(build, "."))
+	revision, err = artifacts.WithBuild(chartVersion, strings.Join(build, "."))
 	if len(build) > 0 {
 		o.Version = revision
 	}
@@ -144,7 +144,7 @@ func (s *chartSource) options(chartVersion string) (o fetch.ChartOptions, revisi
 }
 
 // keep stores a built chart as a new version.
-func (s *chartSource) keep(ctx context.Context, name, revision string, chart *fetch.Chart) (*version, error) {
+func (s *chartSource) keep(ctx context.Context, name, revision string, chart *artifacts.Chart) (*storedVersion, error) {
 	v := s.newVersion(revision, path.Base(name)+"-"+revision+".tgz", s.inputs(name))
 	v.ChartName, v.ValuesFiles = name, chart.ValuesFiles
 	action := "pulled"
@@ -161,7 +161,7 @@ func (s *chartSource) keep(ctx context.Context, name, revision string, chart *fe
 	return v, err
 }
 
-func (s *chartSource) observe(v *version) {
+func (s *chartSource) observe(v *storedVersion) {
 	s.obj.Status.ObservedChartName, s.obj.Status.ObservedValuesFiles = v.ChartName, nil
 	if s.obj.Spec.IgnoreMissingValuesFiles {
 		s.obj.Status.ObservedValuesFiles = v.ValuesFiles

@@ -18,8 +18,8 @@ import (
 	"github.com/opencontainers/go-digest"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/controller/sources"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/loopback/localsign"
 	"github.com/tagtide/tagtide/internal/objects"
@@ -148,17 +148,17 @@ func TestChartRefusals(t *testing.T) {
 	)
 	const noSource = "FetchFailed=True/NoSourceArtifact"
 	for name, c := range map[string]struct {
-		change                  func(*repo, *chart, *fetch.Limits)
+		change                  func(*repo, *chart, *artifacts.Limits)
 		onRepo, onChart, detail string
 	}{
-		"no such version": {func(_ *repo, c *chart, _ *fetch.Limits) { c.Version = "9.x" }, "", "Stalled=True/InvalidChartReference", "9.x"},
-		"changed bytes":   {func(_ *repo, c *chart, _ *fetch.Limits) { c.Version = "2.0.0" }, "", "FetchFailed=True/ChartPullError", "sha256:"},
-		"values file":     {func(_ *repo, c *chart, _ *fetch.Limits) { c.ValuesFiles = []string{"x.yaml"} }, "", "BuildFailed=True/ValuesFilesError", "x.yaml"},
-		"chart size":      {func(_ *repo, _ *chart, l *fetch.Limits) { l.ChartBytes = 99 }, "", "FetchFailed=True/ChartPullError", "--max-chart-bytes"},
-		"index size":      {func(_ *repo, _ *chart, l *fetch.Limits) { l.IndexBytes = 99 }, "Ready=False/Failed", noSource, "--max-index-bytes"},
-		"no index":        {func(r *repo, _ *chart, _ *fetch.Limits) { r.URL += "/site" }, "Ready=False/IndexationFailed", noSource, ""},
-		"oci but no type": {func(r *repo, _ *chart, _ *fetch.Limits) { r.URL = "oci://127.0.0.1:1" }, "Stalled=True/URLInvalid", noSource, "spec.type"},
-		"cosign over HTTP": {func(_ *repo, c *chart, _ *fetch.Limits) {
+		"no such version": {func(_ *repo, c *chart, _ *artifacts.Limits) { c.Version = "9.x" }, "", "Stalled=True/InvalidChartReference", "9.x"},
+		"changed bytes":   {func(_ *repo, c *chart, _ *artifacts.Limits) { c.Version = "2.0.0" }, "", "FetchFailed=True/ChartPullError", "sha256:"},
+		"values file":     {func(_ *repo, c *chart, _ *artifacts.Limits) { c.ValuesFiles = []string{"x.yaml"} }, "", "BuildFailed=True/ValuesFilesError", "x.yaml"},
+		"chart size":      {func(_ *repo, _ *chart, l *artifacts.Limits) { l.ChartBytes = 99 }, "", "FetchFailed=True/ChartPullError", "--max-chart-bytes"},
+		"index size":      {func(_ *repo, _ *chart, l *artifacts.Limits) { l.IndexBytes = 99 }, "Ready=False/Failed", noSource, "--max-index-bytes"},
+		"no index":        {func(r *repo, _ *chart, _ *artifacts.Limits) { r.URL += "/site" }, "Ready=False/IndexationFailed", noSource, ""},
+		"oci but no type": {func(r *repo, _ *chart, _ *artifacts.Limits) { r.URL = "oci://127.0.0.1:1" }, "Stalled=True/URLInvalid", noSource, "spec.type"},
+		"cosign over HTTP": {func(_ *repo, c *chart, _ *artifacts.Limits) {
 			c.Verify = &sourcev1.HelmChartVerification{Provider: "cosign", SecretRef: &meta.LocalObjectReference{Name: "keys"}}
 		}, "", "Ready=False/ChartVerificationError", v1alpha1.ProvenanceSecretAnnotation},
 	} {
@@ -193,7 +193,7 @@ func TestChartFromARegistry(t *testing.T) {
 	chart.Spec.Verify = &sourcev1.HelmChartVerification{Provider: "cosign", SecretRef: &meta.LocalObjectReference{Name: "keys"}}
 	exact.Spec.ValuesFiles = []string{"prod.yaml"}
 	asLayer := ociRepository("layer", peer, "charts/web", sourcev1.OCIRepositoryRef{SemVer: "1.x"})
-	asLayer.Namespace, asLayer.Spec.LayerSelector = "other", &sourcev1.OCILayerSelector{MediaType: fetch.ChartLayerType, Operation: "copy"}
+	asLayer.Namespace, asLayer.Spec.LayerSelector = "other", &sourcev1.OCILayerSelector{MediaType: artifacts.ChartLayerType, Operation: "copy"}
 	r.pass(repo, chart, exact, absent, asLayer, keys(key.Public))
 
 	want := m.file("web-1.1.0+build.5.tgz")

@@ -8,13 +8,13 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 )
 
 // fromTree builds a chart out of a GitRepository's or a Bucket's artifact.
-func (s *chartSource) fromTree(ctx context.Context) (*version, error) {
+func (s *chartSource) fromTree(ctx context.Context) (*storedVersion, error) {
 	if s.signature != nil || s.provenance != nil {
 		return nil, chartUnverified(errors.New("only a chart from a HelmRepository has a signature or provenance; verify its source instead"))
 	}
@@ -27,7 +27,7 @@ func (s *chartSource) fromTree(ctx context.Context) (*version, error) {
 		return nil, err
 	}
 	defer content.Close()
-	tree, err := fetch.Unpack(content, s.opts.Limits)
+	tree, err := artifacts.Unpack(content, s.opts.Limits)
 	if err != nil {
 		return nil, err
 	}
@@ -56,13 +56,13 @@ func (s *chartSource) fromTree(ctx context.Context) (*version, error) {
 
 // build keeps an adopted chart whose version is still right. The source may have
 // changed since under that version, which its first controller did not ship either.
-func (s *chartSource) build(ctx context.Context, tree *fetch.Tree, o fetch.ChartOptions, revision string) (*fetch.Chart, error) {
+func (s *chartSource) build(ctx context.Context, tree *artifacts.Tree, o artifacts.ChartOptions, revision string) (*artifacts.Chart, error) {
 	if held := s.held; held != nil && held.Adopted != nil && held.Adopted.Generation == s.obj.Generation && held.Revision == revision {
 		archive, err := s.readBlob(ctx, held.Blob)
 		if err != nil {
 			return nil, err
 		}
-		if chart, err := fetch.BuildChart(archive, fetch.ChartOptions{}); err == nil {
+		if chart, err := artifacts.BuildChart(archive, artifacts.ChartOptions{}); err == nil {
 			chart.Repackaged, chart.ValuesFiles = held.Reason != sourcev1.ChartPullSucceededReason, held.ValuesFiles
 			if !o.IgnoreMissing {
 				chart.ValuesFiles = o.ValuesFiles
@@ -75,8 +75,8 @@ func (s *chartSource) build(ctx context.Context, tree *fetch.Tree, o fetch.Chart
 
 // dependencies downloads with the login of the namespace's HelmRepository of the
 // same URL, and without one if there is none.
-func (s *chartSource) dependencies(ctx context.Context) fetch.Downloader {
-	opened := map[string]fetch.ChartRepository{}
+func (s *chartSource) dependencies(ctx context.Context) artifacts.Downloader {
+	opened := map[string]artifacts.ChartRepository{}
 	return func(url, name, version string) ([]byte, error) {
 		url = strings.TrimRight(url, "/")
 		repo, artifact, err := s.repositoryAt(ctx, url)

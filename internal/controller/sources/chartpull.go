@@ -9,8 +9,8 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"github.com/opencontainers/go-digest"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/policy"
@@ -20,8 +20,8 @@ import (
 
 // openRepository returns the way to a HelmRepository's charts. Its index comes
 // from artifact, or from upstream if that is nil.
-func (j *job) openRepository(ctx context.Context, repo *sourcev1.HelmRepository, artifact *catalog.Version) (fetch.ChartRepository, error) {
-	r := fetch.ChartRepository{URL: repo.Spec.URL, Limits: j.opts.Limits}
+func (j *job) openRepository(ctx context.Context, repo *sourcev1.HelmRepository, artifact *catalog.Version) (artifacts.ChartRepository, error) {
+	r := artifacts.ChartRepository{URL: repo.Spec.URL, Limits: j.opts.Limits}
 	if isOCI(repo) && !strings.HasPrefix(r.URL, sourcev1.OCIRepositoryPrefix) {
 		return r, fetchStalled(sourcev1.URLInvalidReason, fmt.Errorf("invalid OCI registry URL: %s; start it with oci://", transport.Redact(r.URL)))
 	}
@@ -37,7 +37,7 @@ func (j *job) openRepository(ctx context.Context, repo *sourcev1.HelmRepository,
 		r.Index, err = j.index(ctx, objects.KeyOf(repo), artifact)
 		return r, err
 	}
-	content, _, err := fetch.FetchIndex(ctx, r.HTTP, registry.IndexStamp{}, r.Limits)
+	content, _, err := artifacts.FetchIndex(ctx, r.HTTP, registry.IndexStamp{}, r.Limits)
 	if err != nil {
 		return r, err
 	}
@@ -46,7 +46,7 @@ func (j *job) openRepository(ctx context.Context, repo *sourcev1.HelmRepository,
 	return r, err
 }
 
-func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRepository) (*version, error) {
+func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRepository) (*storedVersion, error) {
 	r, err := s.openRepository(ctx, repo, s.artifact)
 	if err != nil {
 		return nil, err
@@ -77,7 +77,7 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 	if err != nil {
 		return nil, chartUnverified(err)
 	}
-	chart, err := fetch.BuildChart(download.Archive, options)
+	chart, err := artifacts.BuildChart(download.Archive, options)
 	if err != nil {
 		return nil, err
 	}
@@ -103,7 +103,7 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 
 // verify checks the bytes that were downloaded, never a tag. It also returns the
 // provenance file that it fetched, if any.
-func (s *chartSource) verify(ctx context.Context, r fetch.ChartRepository, c registry.ChartVersion, d fetch.ChartDownload) (evidence []verify.Evidence, provenance []byte, err error) {
+func (s *chartSource) verify(ctx context.Context, r artifacts.ChartRepository, c registry.ChartVersion, d artifacts.ChartDownload) (evidence []verify.Evidence, provenance []byte, err error) {
 	for _, verifier := range []*verify.Verifier{s.signature, s.provenance} {
 		var e verify.Evidence
 		switch {
@@ -127,7 +127,7 @@ func (s *chartSource) verify(ctx context.Context, r fetch.ChartRepository, c reg
 }
 
 // mirrorChart keeps the upstream form of an OCI chart, even where v is repackaged.
-func (s *chartSource) mirrorChart(ctx context.Context, v *version, d fetch.ChartDownload, chartVersion string, evidence []verify.Evidence) (err error) {
+func (s *chartSource) mirrorChart(ctx context.Context, v *storedVersion, d artifacts.ChartDownload, chartVersion string, evidence []verify.Evidence) (err error) {
 	layer, repackaged := v.Blob, v.Blob.Digest != d.OCI.Layer.Digest
 	if repackaged {
 		if layer, err = s.putBytes(ctx, d.Archive); err != nil {

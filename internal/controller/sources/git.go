@@ -11,9 +11,9 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/internal/credentials"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/transport"
@@ -51,7 +51,7 @@ func (s *gitSource) admit(ctx context.Context) (admission string, err error) {
 	return fingerprint(s.obj.Spec.URL, s.verifier.ID(), spec.GetMode()), nil
 }
 
-func (s *gitSource) fetch(ctx context.Context) (*version, error) {
+func (s *gitSource) fetch(ctx context.Context) (*storedVersion, error) {
 	spec, ref := &s.obj.Spec, gitRef(s.obj)
 	if err := s.findIncludes(ctx); err != nil {
 		return nil, err
@@ -78,10 +78,10 @@ func (s *gitSource) fetch(ctx context.Context) (*version, error) {
 	}
 
 	// The reference may have moved again: what is fetched is what is checked and named.
-	var v *version
-	tree, _, err := s.git.Fetch(ctx, remote, ref, fetch.GitOptions{
+	var v *storedVersion
+	tree, _, err := s.git.Fetch(ctx, remote, ref, artifacts.GitOptions{
 		Sparse: spec.SparseCheckout, Submodules: spec.RecurseSubmodules, Limits: s.opts.Limits,
-		Check: func(commit fetch.GitCommit) error {
+		Check: func(commit artifacts.GitCommit) error {
 			v = s.newVersion(commit.Revision, commit.Commit+".tar.gz", s.inputs(commit.Tag))
 			v.Message = fmt.Sprintf("stored artifact for revision '%s'", v.Revision)
 			v.Event = fmt.Sprintf("stored artifact for commit '%s'", shorten(commit.Subject()))
@@ -127,7 +127,7 @@ func gitFailed(err error) error {
 }
 
 // verify checks what spec.verify.mode asks for, and notes the signers in v.
-func (s *gitSource) verify(commit fetch.GitCommit, v *version) error {
+func (s *gitSource) verify(commit artifacts.GitCommit, v *storedVersion) error {
 	spec := s.obj.Spec.Verification
 	if spec == nil {
 		return nil
@@ -154,7 +154,7 @@ func (s *gitSource) verify(commit fetch.GitCommit, v *version) error {
 	return nil
 }
 
-func (s *gitSource) verifyTag(commit fetch.GitCommit) (verify.Evidence, error) {
+func (s *gitSource) verifyTag(commit artifacts.GitCommit) (verify.Evidence, error) {
 	ref := gitRef(s.obj)
 	name, byName := strings.CutPrefix(commit.Name, "refs/tags/")
 	if isTag := ref.Commit == "" && (byName || ref.Name == "" && ref.Tag+ref.SemVer != ""); !isTag {
@@ -176,7 +176,7 @@ func (s *gitSource) verifyTag(commit fetch.GitCommit) (verify.Evidence, error) {
 	return evidence, nil
 }
 
-func (s *gitSource) observe(*version) {
+func (s *gitSource) observe(*storedVersion) {
 	spec, observed := &s.obj.Spec, &s.obj.Status
 	observed.ObservedIgnore, observed.ObservedInclude = spec.Ignore, spec.Include
 	observed.ObservedRecurseSubmodules, observed.ObservedSparseCheckout = spec.RecurseSubmodules, spec.SparseCheckout

@@ -14,8 +14,8 @@ import (
 	"github.com/fluxcd/pkg/apis/meta"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/controller/sources"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/loopback/localgit"
 	"github.com/tagtide/tagtide/internal/testpeer"
 )
@@ -131,7 +131,7 @@ func TestGitContent(t *testing.T) {
 	r.want(obj, "FetchFailed=True/GitOperationFailed", "'apps/db' does not exist")
 
 	obj.Spec.SparseCheckout = nil
-	for flag, limits := range map[string]fetch.Limits{"--max-download-bytes": {DownloadBytes: 100}, "--max-unpacked-bytes": {UnpackedBytes: 10}, "--max-files": {Files: 3}} {
+	for flag, limits := range map[string]artifacts.Limits{"--max-download-bytes": {DownloadBytes: 100}, "--max-unpacked-bytes": {UnpackedBytes: 10}, "--max-files": {Files: 3}} {
 		r := newRig(t, func(_ *rig, o *sources.Options) { o.Limits = limits })
 		r.pass(obj, secret("login", map[string][]byte{"username": []byte("bot"), "password": []byte("s3cret")}))
 		r.want(obj, "Ready=False/GitOperationFailed", flag)

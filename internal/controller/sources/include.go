@@ -6,9 +6,9 @@ import (
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/reason"
@@ -75,7 +75,7 @@ func (s *gitSource) reaches(from objects.Key, seen map[objects.Key]bool) bool {
 	return false
 }
 
-func (s *gitSource) copyIncludes(ctx context.Context, tree *fetch.Tree) error {
+func (s *gitSource) copyIncludes(ctx context.Context, tree *artifacts.Tree) error {
 	for _, in := range s.includes {
 		content, err := s.openSource(ctx, in.record.Key, in.version)
 		if err != nil {

@@ -12,8 +12,8 @@ import (
 	"github.com/fluxcd/pkg/apis/meta"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/registry"
@@ -36,7 +36,7 @@ func (s *indexSource) admit(context.Context) (string, error) {
 	return helmAdmission(s.obj), nil
 }
 
-func (s *indexSource) fetch(ctx context.Context) (*version, error) {
+func (s *indexSource) fetch(ctx context.Context) (*storedVersion, error) {
 	const inputs = "index"
 	login, err := s.opts.Credentials.HelmRepository(ctx, s.run, s.obj)
 	if err != nil {
@@ -48,7 +48,7 @@ func (s *indexSource) fetch(ctx context.Context) (*version, error) {
 	}
 	step, cancel := s.step(ctx, s.obj.GetTimeout())
 	defer cancel()
-	content, stamp, err := fetch.FetchIndex(step, login.HTTP, known, s.opts.Limits)
+	content, stamp, err := artifacts.FetchIndex(step, login.HTTP, known, s.opts.Limits)
 	if errors.Is(err, registry.ErrNotModified) {
 		s.held.Index = stamp
 		return s.held, nil
@@ -76,7 +76,7 @@ func (s *indexSource) fetch(ctx context.Context) (*version, error) {
 	return v, nil
 }
 
-func (s *indexSource) observe(*version) {}
+func (s *indexSource) observe(*storedVersion) {}
 
 // index returns the parsed form of a HelmRepository's artifact.
 func (j *job) index(ctx context.Context, owner objects.Key, v *catalog.Version) (*registry.Index, error) {

@@ -8,8 +8,8 @@ import (
 
 	"github.com/opencontainers/go-digest"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/registry"
 	"github.com/tagtide/tagtide/storage"
 	"github.com/tagtide/tagtide/verify"
@@ -77,7 +77,7 @@ func (m *mirror) blob(ctx context.Context, d registry.Descriptor, read func(io.R
 
 // copy stores an artifact and the signatures that were checked. stored holds
 // the blob of the artifact's selected layer, which the caller has dealt with.
-func (m *mirror) copy(ctx context.Context, a fetch.OCIArtifact, stored storage.Blob, tag string, evidence []verify.Evidence) ([]catalog.Manifest, error) {
+func (m *mirror) copy(ctx context.Context, a artifacts.OCIArtifact, stored storage.Blob, tag string, evidence []verify.Evidence) ([]catalog.Manifest, error) {
 	m.own[a.Layer.Digest] = stored
 	manifests, err := m.manifests(ctx, a.Manifests, tag, maxInline)
 	if err != nil {
@@ -89,7 +89,7 @@ func (m *mirror) copy(ctx context.Context, a fetch.OCIArtifact, stored storage.B
 			if err != nil {
 				return nil, err
 			}
-			inspected, err := fetch.InspectOCI(ctx, m.remote, manifest, "", m.opts.Limits)
+			inspected, err := artifacts.InspectOCI(ctx, m.remote, manifest, "", m.opts.Limits)
 			if err != nil {
 				return nil, err
 			}

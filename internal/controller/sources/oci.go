@@ -11,9 +11,9 @@ import (
 	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/credentials"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
@@ -48,7 +48,7 @@ func (s *ociSource) unverified(err error) error {
 	return verifyFailed(sourcev1.VerificationError, fmt.Errorf("failed to verify the signature using provider '%s': %w", s.obj.Spec.Verify.Provider, err))
 }
 
-func (s *ociSource) fetch(ctx context.Context) (*version, error) {
+func (s *ociSource) fetch(ctx context.Context) (*storedVersion, error) {
 	login, err := s.opts.Credentials.OCIRepository(ctx, s.run, s.obj)
 	if err != nil {
 		return nil, loginFailed(err)
@@ -93,7 +93,7 @@ func (s *ociSource) fetch(ctx context.Context) (*version, error) {
 		evidence, v.Verified = append(evidence, signed), signed.String()
 		v.Signature = fmt.Sprintf("verified signature of revision %s: %s", v.Revision, v.Verified)
 	}
-	artifact, err := fetch.InspectOCI(step, remote, manifest, s.obj.GetLayerMediaType(), s.opts.Limits)
+	artifact, err := artifacts.InspectOCI(step, remote, manifest, s.obj.GetLayerMediaType(), s.opts.Limits)
 	if err != nil {
 		return nil, pullFailed(err)
 	}
@@ -136,7 +136,7 @@ func (s *ociSource) selectTag(ctx context.Context, remote *registry.Remote) (str
 	case ref.SemVer == "":
 		return ref.Tag, nil
 	}
-	rule, err := policy.New(policy.Rule{Range: ref.SemVer, Pattern: ref.SemverFilter, Chart: s.obj.GetLayerMediaType() == fetch.ChartLayerType})
+	rule, err := policy.New(policy.Rule{Range: ref.SemVer, Pattern: ref.SemverFilter, Chart: s.obj.GetLayerMediaType() == artifacts.ChartLayerType})
 	if err != nil {
 		return "", fmt.Errorf("spec.ref: %w", err)
 	}
@@ -153,14 +153,14 @@ func (s *ociSource) selectTag(ctx context.Context, remote *registry.Remote) (str
 }
 
 // storeLayer stores the selected layer, and the artifact that is made of it.
-func (s *ociSource) storeLayer(ctx context.Context, m *mirror, d registry.Descriptor, v *version) (layer storage.Blob, err error) {
+func (s *ociSource) storeLayer(ctx context.Context, m *mirror, d registry.Descriptor, v *storedVersion) (layer storage.Blob, err error) {
 	if s.obj.GetLayerOperation() == sourcev1.OCILayerCopy {
 		v.Blob, err = m.blob(ctx, d, nil)
 		return v.Blob, err
 	}
-	var tree *fetch.Tree
+	var tree *artifacts.Tree
 	layer, err = m.blob(ctx, d, func(content io.Reader) (err error) {
-		tree, err = fetch.UnpackLayer(content, d, s.opts.Limits)
+		tree, err = artifacts.UnpackLayer(content, d, s.opts.Limits)
 		return err
 	})
 	if tree != nil {
@@ -176,15 +176,15 @@ func (s *ociSource) storeLayer(ctx context.Context, m *mirror, d registry.Descri
 }
 
 // chartIn lists a layer that is a Helm chart in the namespace's Helm repository.
-func (s *ociSource) chartIn(ctx context.Context, a fetch.OCIArtifact, layer storage.Blob) (*catalog.Chart, error) {
-	if a.Layer.MediaType != fetch.ChartLayerType || layer.Size > s.opts.Limits.WithDefaults().ChartBytes {
+func (s *ociSource) chartIn(ctx context.Context, a artifacts.OCIArtifact, layer storage.Blob) (*catalog.Chart, error) {
+	if a.Layer.MediaType != artifacts.ChartLayerType || layer.Size > s.opts.Limits.WithDefaults().ChartBytes {
 		return nil, nil
 	}
 	archive, err := s.readBlob(ctx, layer)
 	if err != nil {
 		return nil, err
 	}
-	if chart, err := fetch.BuildChart(archive, fetch.ChartOptions{}); err == nil {
+	if chart, err := artifacts.BuildChart(archive, artifacts.ChartOptions{}); err == nil {
 		return &catalog.Chart{Name: chart.Name, Version: chart.Version, Metadata: chart.Metadata, Archive: layer}, nil
 	}
 	return nil, nil // it is a good artifact all the same
@@ -198,7 +198,7 @@ func pullFailed(err error) error {
 	return fetchFailed(sourcev1.OCIPullFailedReason, err)
 }
 
-func (s *ociSource) describe(v *version, annotations map[string]string) {
+func (s *ociSource) describe(v *storedVersion, annotations map[string]string) {
 	v.Metadata = annotations
 	v.Message = fmt.Sprintf("stored artifact for digest '%s'", v.Revision)
 	v.Event = fmt.Sprintf("stored artifact with revision '%s' from '%s'", v.Revision, s.obj.Spec.URL)
@@ -207,6 +207,6 @@ func (s *ociSource) describe(v *version, annotations map[string]string) {
 	}
 }
 
-func (s *ociSource) observe(*version) {
+func (s *ociSource) observe(*storedVersion) {
 	s.obj.Status.ObservedIgnore, s.obj.Status.ObservedLayerSelector = s.obj.Spec.Ignore, s.obj.Spec.LayerSelector
 }

@@ -18,7 +18,6 @@ import (
 
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/controller/sources"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/registry"
@@ -56,7 +55,7 @@ func tarOf(name string) []byte {
 
 func ociRepository(name string, peer *testpeer.Registry, path string, ref sourcev1.OCIRepositoryRef) *sourcev1.OCIRepository {
 	return &sourcev1.OCIRepository{ObjectMeta: named(name), Spec: sourcev1.OCIRepositorySpec{
-		URL: "oci://" + peer.Host + "/" + path, Reference: &ref, Interval: hourly, Insecure: true,
+		URL: "oci://" + peer.Host + "/" + path, Reference: &ref, Interval: &hourly, Insecure: true,
 	}}
 }
 
@@ -320,7 +319,7 @@ func TestOCIRepositoryRefusals(t *testing.T) {
 	for _, c := range []struct {
 		path               string
 		ref                ref
-		limits             fetch.Limits
+		limits             artifacts.Limits
 		condition, message string
 	}{
 		{path: ":1.0.0", condition: "Stalled=True/URLInvalid", message: `remove ":1.0.0"`},
@@ -329,9 +328,9 @@ func TestOCIRepositoryRefusals(t *testing.T) {
 		{ref: ref{SemVer: "newest"}, condition: "Ready=False/ReadOperationFailed", message: "newest"},
 		{ref: ref{Tag: "escape"}, condition: layerFailed, message: `"../x" leaves the archive`},
 		{ref: ref{Tag: "text"}, condition: layerFailed, message: "tar archive"},
-		{ref: ref{Tag: "1.0.0"}, limits: fetch.Limits{DownloadBytes: 64}, condition: layerFailed, message: "--max-download-bytes"},
-		{ref: ref{Tag: "1.0.0"}, limits: fetch.Limits{UnpackedBytes: 9}, condition: layerFailed, message: "--max-unpacked-bytes"},
-		{ref: ref{Tag: "1.0.0"}, limits: fetch.Limits{Files: 1}, condition: layerFailed, message: "--max-files"},
+		{ref: ref{Tag: "1.0.0"}, limits: artifacts.Limits{DownloadBytes: 64}, condition: layerFailed, message: "--max-download-bytes"},
+		{ref: ref{Tag: "1.0.0"}, limits: artifacts.Limits{UnpackedBytes: 9}, condition: layerFailed, message: "--max-unpacked-bytes"},
+		{ref: ref{Tag: "1.0.0"}, limits: artifacts.Limits{Files: 1}, condition: layerFailed, message: "--max-files"},
 	} {
 		r := newRig(t, func(_ *rig, o *sources.Options) { o.Limits = c.limits })
 		obj := ociRepository("config", peer, "shop/config"+c.path, c.ref)

@@ -33,7 +33,7 @@ func statusFields(obj objects.Object) (artifact **meta.Artifact, url *string, al
 }
 
 // publish makes the status name a version of the record.
-func (c *Controller) publish(obj objects.Object, record *catalog.Record, v *version) {
+func (c *Controller) publish(obj objects.Object, record *catalog.Record, v *storedVersion) {
 	artifact, url, alias := statusFields(obj)
 	*artifact, *url = c.artifact(record, &v.Version), ""
 	if !c.opts.DryRun {
@@ -83,7 +83,7 @@ func (j *job) snapshot() known {
 }
 
 // succeed reports the end of a run that worked.
-func (j *job) succeed(v *version, before known) {
+func (j *job) succeed(v *storedVersion, before known) {
 	obj := j.run.Object
 	status.Remove(obj, sourcev1.ArtifactOutdatedCondition)
 	if v.Signature == "" {
@@ -113,7 +113,7 @@ func (j *job) succeed(v *version, before known) {
 	}
 }
 
-func (j *job) announce(reason string, v *version) {
+func (j *job) announce(reason string, v *storedVersion) {
 	group := sourcev1.GroupVersion.Group
 	j.result.Events = append(j.result.Events, status.Event{
 		Severity: status.Info,

@@ -26,9 +26,9 @@ type source interface {
 	admit(ctx context.Context) (admission string, err error)
 	// fetch returns the held version if that is up to date. Otherwise it verifies
 	// a new one and only then stores its blobs.
-	fetch(ctx context.Context) (*version, error)
+	fetch(ctx context.Context) (*storedVersion, error)
 	// observe sets the status fields that only this kind has, after a run that worked.
-	observe(v *version)
+	observe(v *storedVersion)
 }
 
 // job is one run of one object.
@@ -37,7 +37,7 @@ type job struct {
 	run    *engine.Run
 	record *catalog.Record
 	// held is the record's current version, if all its blobs are sound.
-	held *version
+	held *storedVersion
 	// admission is what a new version is stored under. It is empty for a chart
 	// whose own source is not admitted: such a version reaches no endpoint.
 	admission string
@@ -165,7 +165,7 @@ func (j *job) restore(ctx context.Context) error {
 
 // overtaken reports whether another program has given the object a revision
 // since v was current. Restoring v would then roll its consumers back.
-func overtaken(obj objects.Object, v *version) bool {
+func overtaken(obj objects.Object, v *storedVersion) bool {
 	artifact := obj.(sourcev1.Source).GetArtifact()
 	return artifact != nil && artifact.Revision != v.Revision && artifact.LastUpdateTime.After(v.Since)
 }
@@ -193,9 +193,9 @@ func outdatedReason(kind objects.Kind) string {
 	return "NewRevision"
 }
 
-func (j *job) newVersion(revision, file, inputs string) *version {
+func (j *job) newVersion(revision, file, inputs string) *storedVersion {
 	now := time.Now().UTC().Truncate(time.Second)
-	v := &version{Version: catalog.Version{Revision: revision, File: file, Inputs: inputs, Admission: j.admission, Created: now}}
+	v := &storedVersion{Version: catalog.Version{Revision: revision, File: file, Inputs: inputs, Admission: j.admission, Created: now}}
 	v.Since = now
 	return v
 }

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/registry"
 )
 
@@ -33,7 +33,7 @@ var signatureTypes = []string{
 //
 // A search costs three requests even if it finds nothing. So an OCIRepository
 // that asks for no check gets Ready without one, and searches grow rarer as v ages.
-func (j *job) keepSignatures(ctx context.Context, v *version) {
+func (j *job) keepSignatures(ctx context.Context, v *storedVersion) {
 	if j.upstream == nil || len(v.Manifests) == 0 || j.opts.DryRun {
 		return
 	}
@@ -58,7 +58,7 @@ func (j *job) keepSignatures(ctx context.Context, v *version) {
 }
 
 // signatures copies those that v lacks. One that upstream has lost stays.
-func (m *mirror) signatures(ctx context.Context, v *version) error {
+func (m *mirror) signatures(ctx context.Context, v *storedVersion) error {
 	subject := v.Manifests[0].Digest
 	tag := strings.Replace(subject, ":", "-", 1) + ".sig"
 	if err := m.signature(ctx, v, tag); err != nil {
@@ -80,7 +80,7 @@ func (m *mirror) signatures(ctx context.Context, v *version) error {
 }
 
 // signature copies the manifest at a ".sig" tag or a referrer's digest, if it is a signature.
-func (m *mirror) signature(ctx context.Context, v *version, reference string) error {
+func (m *mirror) signature(ctx context.Context, v *storedVersion, reference string) error {
 	manifest, err := m.remote.Manifest(ctx, reference)
 	if errors.Is(err, registry.ErrNotFound) {
 		return nil
@@ -96,7 +96,7 @@ func (m *mirror) signature(ctx context.Context, v *version, reference string) er
 	if v.has(manifest.Digest) || !isSignature(manifest) {
 		return nil
 	}
-	inspected, err := fetch.InspectOCI(ctx, m.remote, manifest, "", fetch.Limits{DownloadBytes: maxSignatureSize})
+	inspected, err := artifacts.InspectOCI(ctx, m.remote, manifest, "", artifacts.Limits{DownloadBytes: maxSignatureSize})
 	if err != nil {
 		return nil //nolint:nilerr // it is too large to be a signature
 	}
@@ -120,11 +120,11 @@ func isSignature(m registry.Manifest) bool {
 	return len(m.Layers) > 0 && len(m.Manifests) == 0 && (m.Subject == nil || len(m.Raw) <= maxReferrerBytes)
 }
 
-func (v *version) has(digest string) bool {
+func (v *storedVersion) has(digest string) bool {
 	return slices.ContainsFunc(v.Manifests, func(m catalog.Manifest) bool { return m.Digest == digest })
 }
 
-func (v *version) referrers() (n int) {
+func (v *storedVersion) referrers() (n int) {
 	for _, m := range v.Manifests {
 		if m.Subject != "" {
 			n++

@@ -16,10 +16,10 @@ import (
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
-	"github.com/tagtide/tagtide/internal/fetch"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/storage"
 )
@@ -41,7 +41,7 @@ type Options struct {
 	AdvertiseURL string
 	// GitCacheDir holds the Git caches; "" selects a temporary directory.
 	GitCacheDir string
-	Limits      fetch.Limits
+	Limits      artifacts.Limits
 	// Timeout, if set, caps each object's spec.timeout.
 	Timeout time.Duration
 	// DryRun fetches into a scratch store, which Close removes, in place of Store
@@ -53,7 +53,7 @@ type Options struct {
 // Controller is the engine's handler for every source kind.
 type Controller struct {
 	opts    Options
-	git     *fetch.GitClient
+	git     *artifacts.GitClient
 	indexes indexes
 	hints   hints
 	scratch string
@@ -74,7 +74,7 @@ func New(o Options) (*Controller, error) {
 		}
 		o.Catalog, o.GitCacheDir = catalog.New(o.Store, catalog.Options{Keep: 1, Log: o.Log}), ""
 	}
-	c.opts, c.git = o, fetch.NewGitClient(o.GitCacheDir)
+	c.opts, c.git = o, artifacts.NewGitClient(o.GitCacheDir)
 	return c, nil
 }
 

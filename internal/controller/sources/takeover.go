@@ -47,7 +47,7 @@ func (c *Controller) Adopt(ctx context.Context, e objects.Entry, client *http.Cl
 	if c.hasCopy(ctx, record, foreign) {
 		return nil
 	}
-	v := &version{Version: catalog.Version{File: path.Base(foreign.Path)}}
+	v := &storedVersion{Version: catalog.Version{File: path.Base(foreign.Path)}}
 	v.inherit(e.Object, foreign)
 	if v.Blob, err = c.put(ctx, func(w io.Writer) error { return c.download(ctx, client, foreign, w) }); err != nil {
 		return fmt.Errorf("copying the artifact of %s: %w", e.Key, err)
@@ -199,7 +199,7 @@ func pinned(source objects.Object, revision string) objects.Object {
 
 // inherit gives a version the name and the history of another controller's
 // artifact. It is built again at the object's next run.
-func (v *version) inherit(obj objects.Object, foreign *meta.Artifact) {
+func (v *storedVersion) inherit(obj objects.Object, foreign *meta.Artifact) {
 	v.Revision, v.Metadata, v.Inputs = foreign.Revision, foreign.Metadata, ""
 	v.Created, v.Since = foreign.LastUpdateTime.UTC(), foreign.LastUpdateTime.UTC()
 	v.Adopted = &adoption{foreign.Digest, *objects.Common(obj).ObservedGeneration}

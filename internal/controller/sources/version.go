@@ -12,8 +12,8 @@ import (
 	"github.com/tagtide/tagtide/verify"
 )
 
-// version is an entry of a record, with its notes decoded.
-type version struct {
+// storedVersion is an entry of a record, with its notes decoded.
+type storedVersion struct {
 	catalog.Version
 	notes
 }
@@ -42,18 +42,18 @@ type notes struct {
 	Adopted *adoption `json:"adopted,omitempty"`
 }
 
-func decode(stored *catalog.Version) *version {
+func decode(stored *catalog.Version) *storedVersion {
 	if stored == nil {
 		return nil
 	}
-	v := &version{Version: *stored}
+	v := &storedVersion{Version: *stored}
 	if json.Unmarshal(stored.Notes, &v.notes) != nil {
 		v.Inputs = "" // so it is built again
 	}
 	return v
 }
 
-func (v *version) encode() catalog.Version {
+func (v *storedVersion) encode() catalog.Version {
 	stored := v.Version
 	stored.Notes, _ = json.Marshal(v.notes) // plain data always encodes
 	return stored

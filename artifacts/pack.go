@@ -1,4 +1,4 @@
-package fetch
+package artifacts
 
 import (
 	"archive/tar"
@@ -26,17 +26,17 @@ func (t *Tree) Pack(w io.Writer) error {
 	return compress(w, t.writeTar)
 }
 
-// Layer is a packed tree in a temporary file, which Close frees.
-type Layer struct {
+// packedLayer is a packed tree in a temporary file, which Close frees.
+type packedLayer struct {
 	io.ReadCloser
 	Size int64
 	// DiffID is the digest of the archive before it was compressed.
 	Digest, DiffID digest.Digest
 }
 
-// PackLayer is [Tree.Pack] for a registry, which must know the digest first. It
+// packLayer is [Tree.Pack] for a registry, which must know the digest first. It
 // refuses a layer that the same limits would not let anyone download.
-func (t *Tree) PackLayer() (*Layer, error) {
+func (t *Tree) packLayer() (*packedLayer, error) {
 	file, err := scratchFile()
 	if err != nil {
 		return nil, err
@@ -51,7 +51,7 @@ func (t *Tree) PackLayer() (*Layer, error) {
 		file.Close()
 		return nil, err
 	}
-	return &Layer{file, size, packed.Digest(), plain.Digest()}, nil
+	return &packedLayer{file, size, packed.Digest(), plain.Digest()}, nil
 }
 
 func compress(w io.Writer, write func(io.Writer) error) error {

@@ -1,4 +1,4 @@
-package fetch
+package artifacts
 
 import (
 	"sigs.k8s.io/yaml"

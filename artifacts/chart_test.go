@@ -1,4 +1,4 @@
-package fetch_test
+package artifacts_test
 
 import (
 	"bytes"
@@ -12,7 +12,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tagtide/tagtide/internal/fetch"
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
@@ -43,7 +43,7 @@ func packageOf(files map[string]string) []byte {
 	return gzipped(tarOf(members...))
 }
 
-func render(t *testing.T, chart *fetch.Chart) string {
+func render(t *testing.T, chart *artifacts.Chart) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "chart.tgz")
 	must(0, os.WriteFile(path, chart.Archive, 0o600))
@@ -52,15 +52,15 @@ func render(t *testing.T, chart *fetch.Chart) string {
 
 func TestUnchangedPackageKeepsItsBytes(t *testing.T) {
 	archive := packageOf(chartFiles("app", "app", "1.2.3", ""))
-	for _, chart := range []*fetch.Chart{
-		must(fetch.BuildChart(archive, fetch.ChartOptions{})),
-		must(treeOf(t, map[string]string{"app.tgz": string(archive)}).BuildChart("./app.tgz", fetch.ChartOptions{}, nil)),
+	for _, chart := range []*artifacts.Chart{
+		must(artifacts.BuildChart(archive, artifacts.ChartOptions{})),
+		must(treeOf(t, map[string]string{"app.tgz": string(archive)}).BuildChart("./app.tgz", artifacts.ChartOptions{}, nil)),
 	} {
 		if !bytes.Equal(chart.Archive, archive) || chart.Repackaged || chart.Name != "app" || chart.Version != "1.2.3" {
 			t.Errorf("chart = %s %s, repackaged %t", chart.Name, chart.Version, chart.Repackaged)
 		}
 	}
-	_, err := fetch.BuildChart([]byte("<html>"), fetch.ChartOptions{})
+	_, err := artifacts.BuildChart([]byte("<html>"), artifacts.ChartOptions{})
 	wantRefusal(t, err, reason.InvalidChart, "helm lint")
 }
 
@@ -68,8 +68,8 @@ func TestValuesFiles(t *testing.T) {
 	archive := packageOf(union(chartFiles("app", "app", "1.2.3", ""), map[string]string{
 		"app/prod.yaml": "\uFEFFimage:\r\n  tag: v2\r\nports: [8443]\r\n", "app/empty.yaml": "# nothing\n", "app/list.yaml": "- a",
 	}))
-	build := func(ignoreMissing bool, files ...string) (*fetch.Chart, error) {
-		return fetch.BuildChart(archive, fetch.ChartOptions{Version: "1.2.3+7", ValuesFiles: files, IgnoreMissing: ignoreMissing})
+	build := func(ignoreMissing bool, files ...string) (*artifacts.Chart, error) {
+		return artifacts.BuildChart(archive, artifacts.ChartOptions{Version: "1.2.3+7", ValuesFiles: files, IgnoreMissing: ignoreMissing})
 	}
 
 	chart := must(build(true, "values.yaml", "absent.yaml", "./prod.yaml", "empty.yaml"))
@@ -95,11 +95,11 @@ func TestWithBuild(t *testing.T) {
 	for in, want := range map[[2]string]string{
 		{"v1.2.3", ""}: "v1.2.3", {"v1.2.3", "4"}: "1.2.3+4", {"1.2.3-rc.1+old", "0123456789ab.2"}: "1.2.3-rc.1+0123456789ab.2", {"1.2", "1"}: "1.2.0+1",
 	} {
-		if got := must(fetch.WithBuild(in[0], in[1])); got != want {
+		if got := must(artifacts.WithBuild(in[0], in[1])); got != want {
 			t.Errorf("WithBuild%q = %s, want %s", in, got, want)
 		}
 	}
-	_, err := fetch.WithBuild("latest", "1")
+	_, err := artifacts.WithBuild("latest", "1")
 	wantRefusal(t, err, reason.InvalidChartBuild, "latest")
 }
 
@@ -120,7 +120,7 @@ func TestChartDirectoryGetsItsDependencies(t *testing.T) {
 		asked = append(asked, repository+" "+name+" "+version)
 		return packageOf(chartFiles(name, name, "3.4.0", "")), nil
 	}
-	options := fetch.ChartOptions{ValuesFiles: []string{"prod.yaml"}}
+	options := artifacts.ChartOptions{ValuesFiles: []string{"prod.yaml"}}
 	chart := must(treeOf(t, files).BuildChart("./charts/app/", options, download))
 
 	out := render(t, chart)
@@ -154,15 +154,15 @@ func TestChartDirectoryRefusals(t *testing.T) {
 		`{name: x, version: 1.x, repository: "oci://registry.invalid"}`: "registry is down",
 	} {
 		tree := treeOf(t, union(chartFiles("app", "app", "1.0.0", "dependencies: ["+dependency+"]"), chartFiles("lib", "lib", "1.0.0", "")))
-		_, err := tree.BuildChart("app", fetch.ChartOptions{}, down)
+		_, err := tree.BuildChart("app", artifacts.ChartOptions{}, down)
 		wantRefusal(t, err, reason.MissingDependency, text)
 	}
 
 	_, _, err := treeOf(t, chartFiles("app", "app", "1.0.0", "")).ChartVersion("other")
 	wantRefusal(t, err, reason.NoSuchChart, "other")
 
-	small := must(fetch.Unpack(bytes.NewReader(packageOf(chartFiles("app", "app", "1.0.0", ""))), fetch.Limits{ChartBytes: 50}))
-	_, err = small.BuildChart("app", fetch.ChartOptions{}, nil)
+	small := must(artifacts.Unpack(bytes.NewReader(packageOf(chartFiles("app", "app", "1.0.0", ""))), artifacts.Limits{ChartBytes: 50}))
+	_, err = small.BuildChart("app", artifacts.ChartOptions{}, nil)
 	wantRefusal(t, err, reason.ArtifactTooLarge, "--max-chart-bytes")
 }
 
@@ -174,7 +174,7 @@ func TestDependenciesAreBoundedTogether(t *testing.T) {
 	}
 	tree := treeOf(t, union(chartFiles("app", "app", "1.0.0", dependencies), chartFiles("lib", "lib", "1.0.0", ""),
 		map[string]string{"lib/data": strings.Repeat("0", 4<<20)}))
-	_, err := tree.BuildChart("app", fetch.ChartOptions{}, nil)
+	_, err := tree.BuildChart("app", artifacts.ChartOptions{}, nil)
 	wantRefusal(t, err, reason.ArtifactTooLarge, "100 MiB")
 }
 
@@ -183,7 +183,7 @@ func TestFindInAnIndex(t *testing.T) {
 	for version, year := range map[string]int{"1.0.0": 2020, "v1.1.0": 2020, "1.2.0+a": 2022, "1.2.0+b": 2021, "1.3": 2020, "2.0.0-rc.1": 2020} {
 		text += fmt.Sprintf("  - {name: app, apiVersion: v2, version: %q, urls: [app.tgz], created: \"%d-01-01T00:00:00Z\"}\n", version, year)
 	}
-	repository := fetch.ChartRepository{Index: must(registry.ParseIndex(strings.NewReader(text)))}
+	repository := artifacts.ChartRepository{Index: must(registry.ParseIndex(strings.NewReader(text)))}
 	for wanted, want := range map[string]string{
 		"": "1.2.0+a", "*": "1.2.0+a", "1.2.0+b": "1.2.0+b", "1.1.0": "v1.1.0", "1.3": "1.3", ">=2.0.0-0": "2.0.0-rc.1", "<1.1": "1.0.0",
 	} {

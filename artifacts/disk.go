@@ -1,4 +1,4 @@
-package fetch
+package artifacts
 
 import (
 	"errors"
@@ -13,9 +13,9 @@ import (
 	"github.com/fluxcd/pkg/sourceignore/gitignore"
 )
 
-// ReadDisk lists a directory's files, or one file. Their contents stay where they
+// readDisk lists a directory's files, or one file. Their contents stay where they
 // are. Nil rules leave out Git's own files, media and archives.
-func ReadDisk(source string, rules []string, limits Limits) (*Tree, error) {
+func readDisk(source string, rules []string, limits Limits) (*Tree, error) {
 	if rules == nil {
 		rules = strings.Split(sourceignore.ExcludeVCS+","+sourceignore.ExcludeExt, ",")
 	}
@@ -54,9 +54,9 @@ func ReadDisk(source string, rules []string, limits Limits) (*Tree, error) {
 	return tree, err
 }
 
-// WriteDisk writes the tree into dir. It goes through an os.Root, so a link that
+// writeDisk writes the tree into dir. It goes through an os.Root, so a link that
 // is already there cannot lead out of it.
-func (t *Tree) WriteDisk(dir string) error {
+func (t *Tree) writeDisk(dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}

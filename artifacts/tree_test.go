@@ -1,4 +1,4 @@
-package fetch_test
+package artifacts_test
 
 import (
 	"archive/tar"
@@ -18,7 +18,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 	"pgregory.net/rapid"
 
-	"github.com/tagtide/tagtide/internal/fetch"
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
 )
@@ -58,18 +58,18 @@ func gzipped(data []byte) []byte {
 	return packed.Bytes()
 }
 
-func treeOf(t testing.TB, files map[string]string) *fetch.Tree {
+func treeOf(t testing.TB, files map[string]string) *artifacts.Tree {
 	t.Helper()
 	var members []member
 	for name, content := range files {
 		members = append(members, file(name, content))
 	}
-	tree := must(fetch.Unpack(bytes.NewReader(tarOf(members...)), fetch.Limits{}))
+	tree := must(artifacts.Unpack(bytes.NewReader(tarOf(members...)), artifacts.Limits{}))
 	t.Cleanup(tree.Close)
 	return tree
 }
 
-func pack(tree *fetch.Tree) []byte {
+func pack(tree *artifacts.Tree) []byte {
 	var packed bytes.Buffer
 	must(0, tree.Pack(&packed))
 	return packed.Bytes()
@@ -113,13 +113,13 @@ func wantRefusal(t *testing.T, err error, code reason.Code, text string) {
 func TestPackHasFluxsLayout(t *testing.T) {
 	script := file("./a/run.sh", "#!/bin/sh")
 	script.Mode = 0o4755
-	tree := must(fetch.Unpack(bytes.NewReader(tarOf(
+	tree := must(artifacts.Unpack(bytes.NewReader(tarOf(
 		member{Header: tar.Header{Typeflag: tar.TypeXGlobalHeader, Name: "pax_global_header", PAXRecords: map[string]string{"comment": "x"}}},
 		file("a.txt", "old"), file("a.txt", "new"), script, file("-first", ""), file("café ü.yaml", "é"),
 		member{Header: tar.Header{Typeflag: tar.TypeDir, Name: "empty/"}},
 		member{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: "passwd", Linkname: "/etc/passwd"}},
 		member{Header: tar.Header{Typeflag: tar.TypeLink, Name: "same.txt", Linkname: "a.txt"}},
-	)), fetch.Limits{}))
+	)), artifacts.Limits{}))
 	defer tree.Close()
 
 	var got []string
@@ -144,7 +144,7 @@ func TestEqualFilesPackToEqualBytes(t *testing.T) {
 			for _, name := range rapid.Permutation(slices.Sorted(maps.Keys(files))).Draw(t, "order") {
 				members = append(members, file(name, files[name]))
 			}
-			tree := must(fetch.Unpack(bytes.NewReader(tarOf(members...)), fetch.Limits{}))
+			tree := must(artifacts.Unpack(bytes.NewReader(tarOf(members...)), artifacts.Limits{}))
 			packed[i] = pack(tree)
 			tree.Close()
 		}
@@ -164,7 +164,7 @@ func TestOnlyLargeTreesNeedTheDisk(t *testing.T) {
 
 	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
 	wantNames(t, pack(treeOf(t, map[string]string{"small": "x"})), "small")
-	if _, err := fetch.Unpack(bytes.NewReader(tarOf(file("large", string(large)))), fetch.Limits{}); err == nil {
+	if _, err := artifacts.Unpack(bytes.NewReader(tarOf(file("large", string(large)))), artifacts.Limits{}); err == nil {
 		t.Error("a large tree was held in memory")
 	}
 }
@@ -179,7 +179,7 @@ func TestUnpackRefuses(t *testing.T) {
 
 	for name, c := range map[string]struct {
 		archive []byte
-		limits  fetch.Limits
+		limits  artifacts.Limits
 		code    reason.Code
 		text    string
 	}{
@@ -194,20 +194,20 @@ func TestUnpackRefuses(t *testing.T) {
 		"nothing":        {code: reason.InvalidArchive},
 		"cut short":      {archive: whole[:len(whole)/2], code: reason.InvalidArchive},
 		"default bytes":  {archive: huge.Bytes(), code: reason.ArtifactTooLarge, text: "4.0 GiB; make it smaller, or raise --max-unpacked-bytes"},
-		"bytes":          {tarOf(file("a", "123"), file("b", "456")), fetch.Limits{UnpackedBytes: 5}, reason.ArtifactTooLarge, "--max-unpacked-bytes"},
-		"files":          {tarOf(file("a", ""), file("b", ""), file("c", "")), fetch.Limits{Files: 2}, reason.ArtifactTooLarge, "--max-files"},
-		"parents":        {tarOf(file("a/b/c/d", "")), fetch.Limits{Files: 3}, reason.ArtifactTooLarge, "--max-files"},
-		"dropped links":  {tarOf(symlink, symlink, symlink), fetch.Limits{Files: 2}, reason.ArtifactTooLarge, "--max-files"},
-		"headers only":   {tarOf(padding), fetch.Limits{Files: 1, UnpackedBytes: 1}, reason.ArtifactTooLarge, "--max-unpacked-bytes"},
+		"bytes":          {tarOf(file("a", "123"), file("b", "456")), artifacts.Limits{UnpackedBytes: 5}, reason.ArtifactTooLarge, "--max-unpacked-bytes"},
+		"files":          {tarOf(file("a", ""), file("b", ""), file("c", "")), artifacts.Limits{Files: 2}, reason.ArtifactTooLarge, "--max-files"},
+		"parents":        {tarOf(file("a/b/c/d", "")), artifacts.Limits{Files: 3}, reason.ArtifactTooLarge, "--max-files"},
+		"dropped links":  {tarOf(symlink, symlink, symlink), artifacts.Limits{Files: 2}, reason.ArtifactTooLarge, "--max-files"},
+		"headers only":   {tarOf(padding), artifacts.Limits{Files: 1, UnpackedBytes: 1}, reason.ArtifactTooLarge, "--max-unpacked-bytes"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := fetch.Unpack(bytes.NewReader(c.archive), c.limits)
+			_, err := artifacts.Unpack(bytes.NewReader(c.archive), c.limits)
 			wantRefusal(t, err, c.code, c.text)
 		})
 	}
 
 	exact := tarOf(member{Header: tar.Header{Typeflag: tar.TypeDir, Name: "./"}}, file("a/b", "123"), file("a/c", "45"))
-	if _, err := fetch.Unpack(bytes.NewReader(exact), fetch.Limits{Files: 3, UnpackedBytes: 5}); err != nil {
+	if _, err := artifacts.Unpack(bytes.NewReader(exact), artifacts.Limits{Files: 3, UnpackedBytes: 5}); err != nil {
 		t.Errorf("an archive exactly at the limits: %v", err)
 	}
 }
@@ -222,7 +222,7 @@ func TestLayerIsUnpackedByItsBytes(t *testing.T) {
 	} {
 		d := registry.Describe("application/vnd.oci.image.layer.v1.tar+gzip", layer)
 		d.Annotations = map[string]string{"org.opencontainers.image.title": "app.yaml"}
-		tree, err := fetch.UnpackLayer(bytes.NewReader(layer), d, fetch.Limits{})
+		tree, err := artifacts.UnpackLayer(bytes.NewReader(layer), d, artifacts.Limits{})
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
@@ -232,7 +232,7 @@ func TestLayerIsUnpackedByItsBytes(t *testing.T) {
 	}
 
 	escaping := registry.Descriptor{Size: 1, Annotations: map[string]string{"org.opencontainers.image.title": "../x"}}
-	_, err := fetch.UnpackLayer(strings.NewReader("x"), escaping, fetch.Limits{})
+	_, err := artifacts.UnpackLayer(strings.NewReader("x"), escaping, artifacts.Limits{})
 	wantRefusal(t, err, reason.UnsafePath, "../x")
 }
 
@@ -282,7 +282,7 @@ func FuzzUnpack(f *testing.F) {
 	f.Add(tarOf(file("a/b", "x"), file(".sourceignore", "b")))
 	f.Add(gzipped(tarOf(file("../a", "x"))))
 	f.Fuzz(func(t *testing.T, archive []byte) {
-		tree, err := fetch.Unpack(bytes.NewReader(archive), fetch.Limits{UnpackedBytes: 1 << 20, Files: 100})
+		tree, err := artifacts.Unpack(bytes.NewReader(archive), artifacts.Limits{UnpackedBytes: 1 << 20, Files: 100})
 		if err != nil {
 			return
 		}
