@@ -39,6 +39,7 @@ func newGateway(opts Options, at location) *gateway {
 	if opts.Transport == nil {
 		opts.Transport = transport.Default()
 	}
+	opts.Transport = transport.Compressed(opts.Transport)
 	return &gateway{opts: opts, at: at, writing: make(chan struct{}, 1)}
 }
 

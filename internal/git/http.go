@@ -107,6 +107,7 @@ func (s *httpStream) do(method, address string, body []byte) (*http.Response, er
 	if client.Transport == nil {
 		client.Transport = transport.Default()
 	}
+	client.Transport = transport.Compressed(client.Transport)
 	return client.Do(req)
 }
 

@@ -83,11 +83,13 @@ func tlsReason(host string, err error) reason.Reason {
 	invalid, ok := errors.AsType[*tls.CertificateVerificationError](err)
 	if !ok {
 		return reason.New(reason.TLSFailed, "%s refused the TLS handshake: %v", host, err).
-			WithFix("if it wants a client certificate, give one that it accepts as tls.crt and tls.key in certSecretRef")
+			WithFix("if it wants a client certificate, " +
+				"give one that it accepts as tls.crt and tls.key in certSecretRef")
 	}
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return reason.New(reason.TLSFailed, "the certificate of %s is signed by an unknown authority", host).
-			WithFix("give that authority as ca.crt in certSecretRef (for Git, in secretRef), or add it to the system's roots")
+			WithFix("give that authority as ca.crt in certSecretRef (for Git, in secretRef), " +
+				"or add it to the system's roots")
 	}
 	return reason.New(reason.TLSFailed, "the certificate of %s is not valid: %v", host, invalid.Err).
 		WithFix("renew the certificate, or use a name that it lists")

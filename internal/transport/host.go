@@ -4,9 +4,10 @@ import (
 	"cmp"
 	"context"
 	"net/http"
-	"slices"
 	"sync"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tagtide/tagtide/internal/support/sleep"
 )
@@ -23,12 +24,14 @@ const (
 type host struct {
 	name string
 	opts *Options
+	// places bounds the requests that await an answer.
+	places queue
+	// repeats bounds the repeats of unanswered reads. They cannot wait among
+	// places, which the very reads that they repeat may fill.
+	repeats *semaphore.Weighted
 
-	mu     sync.Mutex
-	active int
-	// Closing a waiter's channel hands it a place.
-	urgent, routine []chan struct{}
-	lastSuccess     time.Time
+	mu          sync.Mutex
+	lastSuccess time.Time
 	// The pauses since the last success began at pausedSince. refusal is the error
 	// for the answer that asked for the latest.
 	pausedSince, pausedUntil time.Time
@@ -41,10 +44,19 @@ type host struct {
 	flaky bool
 }
 
+func newHost(name string, opts *Options) *host {
+	return &host{
+		name:    name,
+		opts:    opts,
+		places:  queue{free: opts.PerHost},
+		repeats: semaphore.NewWeighted(int64(max(opts.PerHost/4, 1))),
+	}
+}
+
 // enter waits for a place and for the end of any pause. Unless it fails, the
 // caller must leave.
 func (h *host) enter(ctx context.Context) error {
-	if err := h.takePlace(ctx); err != nil {
+	if err := h.places.take(ctx); err != nil {
 		return err
 	}
 	for {
@@ -64,36 +76,7 @@ func (h *host) enter(ctx context.Context) error {
 	}
 }
 
-func (h *host) takePlace(ctx context.Context) error {
-	h.mu.Lock()
-	if h.active < h.opts.PerHost {
-		h.active++
-		h.mu.Unlock()
-		return nil
-	}
-	queue := &h.routine
-	if ctx.Value(urgentKey{}) != nil {
-		queue = &h.urgent
-	}
-	turn := make(chan struct{})
-	*queue = append(*queue, turn)
-	h.mu.Unlock()
-
-	defer stopClocks(ctx)()
-	select {
-	case <-turn:
-		return nil
-	case <-ctx.Done():
-	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if i := slices.Index(*queue, turn); i >= 0 {
-		*queue = slices.Delete(*queue, i, i+1)
-	} else {
-		h.passPlace()
-	}
-	return context.Cause(ctx)
-}
+func (h *host) leave() { h.places.release() }
 
 // admit returns how long a request must still wait, or why it cannot be sent.
 func (h *host) admit() (time.Duration, error) {
@@ -115,23 +98,6 @@ func (h *host) worthWaiting() bool {
 	return h.pausedUntil.Sub(cmp.Or(h.pausedSince, time.Now())) <= h.opts.Patience
 }
 
-func (h *host) leave() {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.passPlace()
-}
-
-func (h *host) passPlace() {
-	for _, queue := range []*[]chan struct{}{&h.urgent, &h.routine} {
-		if len(*queue) > 0 {
-			close((*queue)[0])
-			*queue = (*queue)[1:]
-			return
-		}
-	}
-	h.active--
-}
-
 // heard takes note of an answer that says nothing else about the host.
 func (h *host) heard() {
 	h.mu.Lock()
@@ -147,14 +113,19 @@ func (h *host) answered(resp *http.Response) (paused, waiting bool) {
 	defer h.mu.Unlock()
 	h.silentSince = time.Time{}
 	if resp.StatusCode < http.StatusBadRequest || resp.StatusCode == http.StatusNotFound {
-		h.lastSuccess, h.pausedSince, h.guess, h.flaky = now, time.Time{}, 0, false
+		h.lastSuccess = now
+		h.pausedSince = time.Time{}
+		h.guess = 0
+		h.flaky = false
 		return false, false
 	}
 	pause, told := RetryAfter(resp.Header)
+	limited := resp.StatusCode == http.StatusTooManyRequests
+	unavailable := resp.StatusCode == http.StatusServiceUnavailable
 	switch {
-	case told && (resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusServiceUnavailable):
+	case told && (limited || unavailable):
 		pause = min(max(pause, shortestPause), longestPause)
-	case resp.StatusCode != http.StatusTooManyRequests:
+	case !limited:
 		return false, false
 	case now.After(h.pausedUntil): // refusals of one burst count once
 		h.guess = min(max(2*h.guess, firstPause), longestGuess)
@@ -164,7 +135,8 @@ func (h *host) answered(resp *http.Response) (paused, waiting bool) {
 		h.pausedSince = now
 	}
 	if end := now.Add(pause); end.After(h.pausedUntil) {
-		h.pausedUntil, h.refusal = end, StatusError(resp)
+		h.pausedUntil = end
+		h.refusal = StatusError(resp)
 	}
 	return true, h.worthWaiting()
 }

@@ -22,7 +22,8 @@ import (
 // Options configure a [Pool].
 type Options struct {
 	// PerHost is how many requests may await an answer from one host; 0 selects
-	// 16. Reading an answer's body does not count.
+	// 16. Reading an answer's body does not count. A quarter as many again may be
+	// repeats of unanswered reads.
 	PerHost int
 	// Patience is how long a host may stay silent, and how long one request may
 	// go on retrying; 0 selects one minute.
@@ -90,7 +91,8 @@ func (p *Pool) Default() http.RoundTripper { return p.standard }
 //
 // The transport retries GET and HEAD requests after a network failure or a server
 // error, and while they go unanswered, and any request after a 429. It returns
-// the last answer as it came, and a network failure as a [*HostError].
+// the last answer as it came, and a network failure as a [*HostError]. A body is
+// the bytes that the server sent, whatever its Content-Encoding: see [Compressed].
 func (p *Pool) Transport(c Config) (http.RoundTripper, error) {
 	if len(c.CA)+len(c.Cert)+len(c.Key) == 0 && c.Proxy == nil && !c.InsecureSkipVerify {
 		return p.standard, nil
@@ -142,6 +144,7 @@ func (p *Pool) newRoundTripper(tlsConfig *tls.Config, proxy *url.URL) *roundTrip
 		ResponseHeaderTimeout: p.opts.Patience,
 		ExpectContinueTimeout: time.Second,
 		ForceAttemptHTTP2:     true,
+		DisableCompression:    true,
 		// Without pings, every request would go on using a connection that a
 		// firewall has silently dropped.
 		HTTP2:               &http.HTTP2Config{SendPingTimeout: 30 * time.Second},
@@ -167,7 +170,7 @@ func (p *Pool) host(u *url.URL, route string) *host {
 	defer p.mu.Unlock()
 	h := p.hosts[key]
 	if h == nil {
-		h = &host{name: u.Host, opts: &p.opts}
+		h = newHost(u.Host, &p.opts)
 		p.hosts[key] = h
 	}
 	return h

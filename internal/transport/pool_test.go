@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"bytes"
+	"compress/gzip"
 	"crypto/tls"
 	"crypto/x509"
 	"encoding/pem"
@@ -95,6 +97,30 @@ func TestProxy(t *testing.T) {
 	}
 	if last.Host != "127.0.0.1:1" || last.Status != 200 || last.Remaining != 76 {
 		t.Errorf("observed %+v", last)
+	}
+}
+
+func TestABodyIsUnzippedOnlyOnRequest(t *testing.T) {
+	var stored bytes.Buffer
+	zip := gzip.NewWriter(&stored)
+	if _, err := io.WriteString(zip, "text"); err != nil || zip.Close() != nil {
+		t.Fatal("cannot zip")
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		_, _ = w.Write(stored.Bytes())
+	}))
+	defer server.Close()
+	for want, via := range map[string]http.RoundTripper{stored.String(): Default(), "text": Compressed(Default())} {
+		resp, err := (&http.Client{Transport: via}).Get(server.URL)
+		if err != nil {
+			t.Fatal(err)
+		}
+		got, err := io.ReadAll(resp.Body)
+		resp.Body.Close()
+		if string(got) != want {
+			t.Errorf("got %q, %v; want %q", got, err, want)
+		}
 	}
 }
 

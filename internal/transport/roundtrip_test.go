@@ -382,6 +382,34 @@ func TestASwallowedReadIsSentAgain(t *testing.T) {
 	}
 }
 
+func TestRepeatsAreFewButAFullQueueDoesNotStopThem(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		rt, network := script(Options{}, func(_ int, req *http.Request) (*http.Response, error) {
+			if time.Since(start) < 30*time.Second {
+				return hang(req, time.Minute)
+			}
+			return reply(200, "")
+		})
+		var all sync.WaitGroup
+		for range 40 {
+			all.Go(func() {
+				if _, err := ask(t.Context(), rt, "GET", origin); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		time.Sleep(25 * time.Second)
+		if n := network.calls.Load(); n != 16+4 {
+			t.Errorf("a silent host has %d requests open", n)
+		}
+		all.Wait()
+		if took := time.Since(start); took != 40*time.Second {
+			t.Errorf("an outage of 30 s took %s to get over", took)
+		}
+	})
+}
+
 func TestARepeatThatIsToldToWaitPausesItsHost(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
