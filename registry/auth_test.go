@@ -24,13 +24,15 @@ type world struct {
 	handler http.HandlerFunc
 	// plain makes every host one that does not speak TLS.
 	plain bool
+	// plainHost is one such host.
+	plainHost string
 
 	mu  sync.Mutex
 	log []string
 }
 
 func (w *world) RoundTrip(req *http.Request) (*http.Response, error) {
-	if w.plain && req.URL.Scheme == "https" {
+	if (w.plain || req.URL.Host == w.plainHost) && req.URL.Scheme == "https" {
 		return nil, http.ErrSchemeMismatch
 	}
 	w.mu.Lock()

@@ -16,16 +16,34 @@ func (r *Remote) Blob(ctx context.Context, d Descriptor) (io.ReadCloser, error) 
 	if err != nil {
 		return nil, fmt.Errorf("blob %.100q of %s: %w", d.Digest, r.repo, err)
 	}
-	resp, err := r.get(ctx, http.MethodGet, r.url("blobs/"+d.Digest), "") //nolint:bodyclose // refusal or the caller closes it
+	send := func(req *http.Request) (*http.Response, error) {
+		askForStoredBytes(req.Header)
+		resp, err := r.do(req)
+		if err != nil {
+			return nil, err
+		}
+		if resp.StatusCode != http.StatusOK {
+			return nil, r.refusal(resp, "blob "+d.Digest)
+		}
+		// The bytes are judged as they are read, and not by what the headers claim.
+		resp.ContentLength = -1
+		resp.Header.Del(digestHeader)
+		return resp, nil
+	}
+	body, err := r.oras(send).Blobs().Fetch(ctx, d.oci())
 	if err != nil {
 		return nil, err
 	}
-	if resp.StatusCode != http.StatusOK {
-		return nil, r.refusal(resp, "blob "+d.Digest)
-	}
-	return &checkedBlob{ReadCloser: resp.Body, repo: r.repo, digest: want, verifier: want.Verifier(), left: d.Size}, nil
+	return &checkedBlob{ReadCloser: body, repo: r.repo, digest: want, verifier: want.Verifier(), left: d.Size}, nil
 }
 
+// askForStoredBytes keeps any transport from unzipping an archive that is served
+// with "Content-Encoding: gzip".
+func askForStoredBytes(h http.Header) { h.Set("Accept-Encoding", "identity") }
+
+// checkedBlob holds back the last bytes unless all are right, which also stops a
+// reader that never asks for the end. oras's VerifyReader does not, and it gives
+// one error for a short blob and a lost connection.
 type checkedBlob struct {
 	io.ReadCloser
 	repo     Repository
@@ -38,11 +56,14 @@ func (b *checkedBlob) Read(p []byte) (int, error) {
 	n, err := b.ReadCloser.Read(p)
 	_, _ = b.verifier.Write(p[:n]) // a hash takes everything
 	b.left -= int64(n)
-	switch {
-	// Holding back the last bytes also stops a reader that never asks for the end.
-	case b.left < 0, b.left == 0 && !b.verifier.Verified(), b.left > 0 && err == io.EOF:
+
+	tooLong := b.left < 0
+	tooShort := b.left > 0 && err == io.EOF
+	altered := b.left == 0 && !b.verifier.Verified()
+	if tooLong || tooShort || altered {
 		return 0, corrupt("a blob of "+b.repo.String(), b.digest.String())
-	case err != nil && err != io.EOF:
+	}
+	if err != nil && err != io.EOF {
 		return n, fmt.Errorf("downloading blob %s of %s: %w", b.digest, b.repo, err)
 	}
 	return n, err

@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -42,6 +41,15 @@ func readAPIError(resp *http.Response) apiError {
 	return body.Errors[0]
 }
 
+// isNoRepository reports whether the registry lacks the whole repository.
+func (e apiError) isNoRepository() bool {
+	// Harbor has one code for a repository and its content.
+	return e.Code == "NAME_UNKNOWN" || e.Code == "NOT_FOUND" && strings.HasPrefix(e.Message, "repository ")
+}
+
+// noContentCodes say that a manifest or blob is missing.
+var noContentCodes = []string{"MANIFEST_UNKNOWN", "BLOB_UNKNOWN", "NOT_FOUND", "TAG_EXPIRED"}
+
 // refusal closes resp and explains it. what is the manifest or blob that was
 // asked for, or "" if the request was about the whole repository.
 func (r *Remote) refusal(resp *http.Response, what string) error {
@@ -49,25 +57,26 @@ func (r *Remote) refusal(resp *http.Response, what string) error {
 	if err := transport.StatusError(resp); err != nil {
 		return err
 	}
-	switch status := resp.StatusCode; {
-	case status == http.StatusUnauthorized || status == http.StatusForbidden:
-		answer := statusText(status)
-		if status == http.StatusForbidden && said.Message != "" { // the clouds name the missing permission
+	answer := statusText(resp.StatusCode)
+	notFound := resp.StatusCode == http.StatusNotFound
+	switch {
+	case isDenial(resp.StatusCode):
+		if resp.StatusCode == http.StatusForbidden && said.Message != "" { // the clouds name the missing permission
 			answer += fmt.Sprintf(": %.300q", transport.Redact(said.Message))
 		}
-		return r.denied(answer, r.isAnonymous(resp.Request.Context()))
-	case said.Code == "NAME_UNKNOWN" || status == http.StatusNotFound && what == "",
-		said.Code == "NOT_FOUND" && strings.HasPrefix(said.Message, "repository "): // Harbor has one code for both
-		return r.noRepository()
-	case status == http.StatusNotFound && slices.Contains([]string{"MANIFEST_UNKNOWN", "BLOB_UNKNOWN", "NOT_FOUND", "TAG_EXPIRED"}, said.Code):
+		at := resp.Request.URL
+		return r.grantAt(at, isAt(at, r.repo.host)).denied(answer)
+	case said.isNoRepository(), notFound && what == "":
+		return noRepository(r.repo)
+	case notFound && slices.Contains(noContentCodes, said.Code):
 		return reason.New(reason.NoSuchContent, "%s has no %s", r.repo, what).Err(ErrNotFound)
 	case said.Code != "":
-		return reason.New(reason.InvalidAnswer, "%s answers %s: %.200q", r.repo, statusText(status), said.Code+": "+said.Message).Err(nil)
-	case status == http.StatusNotFound:
+		return reason.New(reason.InvalidAnswer, "%s answers %s: %.200q", r.repo, answer, said.Code+": "+said.Message).Err(nil)
+	case notFound:
 		return reason.New(reason.InvalidAnswer, "%s answers 404 for %s, but not as a registry does", r.repo, what).
 			WithFix("check the name, and any proxy in front of the registry").Err(errBare404)
 	default:
-		return reason.New(reason.InvalidAnswer, "%s answers %s", r.repo, statusText(status)).
+		return reason.New(reason.InvalidAnswer, "%s answers %s", r.repo, answer).
 			WithFix("check that %s is a registry", r.repo.host).Err(nil)
 	}
 }
@@ -75,15 +84,27 @@ func (r *Remote) refusal(resp *http.Response, what string) error {
 // errBare404 is a 404 that anything between us and the registry may have sent.
 var errBare404 = errors.New("404 without an error code")
 
-func (r *Remote) noRepository() error {
-	return reason.New(reason.NoSuchRepository, "repository %s not found", r.repo).
+func noRepository(repo Repository) error {
+	return reason.New(reason.NoSuchRepository, "repository %s not found", repo).
 		WithFix("check the name; some registries also hide a repository from a login that may not read it").Err(nil)
+}
+
+func unencrypted(repo Repository, to origin) error {
+	return reason.New(reason.TLSFailed, "the login for %s is not sent to %s, where anyone on the way could read it", repo, to).
+		WithFix("turn on TLS there, or allow plain HTTP with insecure: true (for push and pull, --plain-http)").Err(nil)
 }
 
 const inSecret = "in the Secret that secretRef names"
 
-func (r *Remote) denied(answer string, anonymous bool) error {
-	return denied(r.repo.String(), answer, anonymous, inSecret+" or, outside a cluster, with docker login "+r.repo.host)
+// denied explains a 401 or 403 for what the grant sent.
+func (g *grant) denied(answer string) error {
+	if !g.usesLogin {
+		return reason.New(reason.LoginRefused, "%s leads to %s, which denies access (%s)", g.repo, g.origin, answer).
+			WithFix("a login goes to no other host: if that is the registry, name it in place of %s", g.repo.host).
+			Err(ErrDenied)
+	}
+	how := inSecret + " or, outside a cluster, with docker login " + g.repo.host
+	return denied(g.repo.String(), answer, !g.hasLogin.Load(), how)
 }
 
 // denied explains a 401 or 403. how is the way to give a login.
@@ -93,7 +114,8 @@ func denied(subject, answer string, anonymous bool, how string) error {
 			WithFix("check the name, or give a login for this host %s", how).Err(ErrDenied)
 	}
 	return reason.New(reason.LoginRefused, "authentication failed for %s (%s)", subject, answer).
-		WithFix("check the user name and the password or token, and that they give access to this repository").Err(ErrDenied)
+		WithFix("check the user name and the password or token, and that they give access to this repository").
+		Err(ErrDenied)
 }
 
 func statusText(status int) string { return fmt.Sprintf("%d %s", status, http.StatusText(status)) }
@@ -105,29 +127,4 @@ func tooLarge(what string, limit int64) error {
 func corrupt(what, want string) error {
 	return reason.New(reason.DownloadCorrupt, "%s does not match its digest %s", what, want).
 		WithFix("publish it again, and check any cache in front of the server").Err(ErrDigestMismatch)
-}
-
-// copyBody copies and closes the body of resp, which may hold up to limit bytes.
-func copyBody(w io.Writer, resp *http.Response, what string, limit int64) (int64, error) {
-	defer resp.Body.Close()
-	if resp.ContentLength > limit {
-		return 0, tooLarge(what, limit)
-	}
-	n, err := io.Copy(w, io.LimitReader(resp.Body, limit+1))
-	if err != nil {
-		return n, fmt.Errorf("downloading %s: %w", what, err)
-	}
-	if n > limit {
-		return n, tooLarge(what, limit)
-	}
-	return n, nil
-}
-
-func readBody(resp *http.Response, what string, limit int64) ([]byte, error) {
-	var buf bytes.Buffer
-	if 0 < resp.ContentLength && resp.ContentLength <= limit {
-		buf.Grow(int(resp.ContentLength) + bytes.MinRead)
-	}
-	_, err := copyBody(&buf, resp, what, limit)
-	return buf.Bytes(), err
 }

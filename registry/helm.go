@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"strings"
 
 	"github.com/opencontainers/go-digest"
 
@@ -33,7 +32,7 @@ type HelmOptions struct {
 	// Username and Password replace a login in the repository's URL.
 	Username, Password string
 	// PassCredentials sends the login with charts that the index places on other
-	// hosts. It never follows a redirect to one.
+	// hosts. It never follows a redirect to one, nor gives up the repository's HTTPS.
 	PassCredentials bool
 }
 
@@ -41,14 +40,14 @@ type HelmOptions struct {
 type HelmRepository struct {
 	base *url.URL
 	opts HelmOptions
-	http *http.Client
 }
 
 // NewHelmRepository returns the repository whose index.yaml lies under address.
 func NewHelmRepository(address string, opts HelmOptions) (*HelmRepository, error) {
 	base, err := url.Parse(address)
-	if err != nil || base.Host == "" || base.Scheme != "http" && base.Scheme != "https" {
-		return nil, fmt.Errorf("the Helm repository URL %q is not valid; write http(s)://host/path, or set type: oci for an oci:// URL", transport.Redact(address))
+	if err != nil || !isHTTP(base) {
+		return nil, fmt.Errorf("the Helm repository URL %q is not valid; "+
+			"write http(s)://host/path, or set type: oci for an oci:// URL", transport.Redact(address))
 	}
 	if opts.Username == "" && opts.Password == "" {
 		opts.Username = base.User.Username()
@@ -58,7 +57,12 @@ func NewHelmRepository(address string, opts HelmOptions) (*HelmRepository, error
 	if opts.Transport == nil {
 		opts.Transport = transport.Default()
 	}
-	return &HelmRepository{base: base, opts: opts, http: &http.Client{Transport: opts.Transport, CheckRedirect: checkRedirect}}, nil
+	opts.Transport = transport.Compressed(opts.Transport) // for the index; charts opt out
+	return &HelmRepository{base: base, opts: opts}, nil
+}
+
+func isHTTP(u *url.URL) bool {
+	return u.Host != "" && (u.Scheme == "http" || u.Scheme == "https")
 }
 
 // URL returns the repository's address without a login or query.
@@ -66,7 +70,7 @@ func (h *HelmRepository) URL() string { return transport.Redact(h.base.String())
 
 // IndexStamp identifies one download of an index.
 type IndexStamp struct {
-	// Digest and Size are of the bytes as they were served.
+	// Digest and Size are of the file, without any compression on its way.
 	Digest string `json:"digest"`
 	Size   int64  `json:"size"`
 	// ETag and LastModified make the next request conditional.
@@ -77,7 +81,9 @@ type IndexStamp struct {
 // FetchIndex downloads the index, of up to maxBytes (0 selects 50 MiB), into a
 // temporary file that goes when it is closed. If it is the index that known
 // describes, the error is [ErrNotModified] and the stamp is still valid.
-func (h *HelmRepository) FetchIndex(ctx context.Context, known IndexStamp, maxBytes int64) (io.ReadCloser, IndexStamp, error) {
+func (h *HelmRepository) FetchIndex(
+	ctx context.Context, known IndexStamp, maxBytes int64,
+) (io.ReadCloser, IndexStamp, error) {
 	address := h.base.JoinPath("index.yaml")
 	header := http.Header{}
 	// A date cannot tell two uploads in one second apart, so it is the last resort.
@@ -101,7 +107,8 @@ func (h *HelmRepository) FetchIndex(ctx context.Context, known IndexStamp, maxBy
 	}
 	_ = os.Remove(file.Name()) // the open file lives on, and a crash leaves nothing
 	hash := digest.Canonical.Digester()
-	size, err := copyBody(io.MultiWriter(file, hash.Hash()), resp, "the index of "+h.URL(), cmp.Or(maxBytes, defaultIndexBytes))
+	limit := cmp.Or(maxBytes, defaultIndexBytes)
+	size, err := copyBody(io.MultiWriter(file, hash.Hash()), resp, "the index of "+h.URL(), limit)
 	if err == nil {
 		_, err = file.Seek(0, io.SeekStart)
 	}
@@ -109,7 +116,12 @@ func (h *HelmRepository) FetchIndex(ctx context.Context, known IndexStamp, maxBy
 		file.Close()
 		return nil, known, err
 	}
-	stamp := IndexStamp{Digest: hash.Digest().String(), Size: size, ETag: resp.Header.Get("Etag"), LastModified: settledDate(resp.Header)}
+	stamp := IndexStamp{
+		Digest:       hash.Digest().String(),
+		Size:         size,
+		ETag:         resp.Header.Get("Etag"),
+		LastModified: settledDate(resp.Header),
+	}
 	if stamp.Digest == known.Digest {
 		file.Close()
 		return nil, stamp, ErrNotModified
@@ -149,25 +161,52 @@ func (h *HelmRepository) Provenance(ctx context.Context, v ChartVersion) ([]byte
 	return h.download(ctx, v, ".prov", what, maxProvenanceBytes)
 }
 
-func (h *HelmRepository) download(ctx context.Context, v ChartVersion, suffix, what string, limit int64) ([]byte, error) {
-	ref, err := url.Parse(v.URL)
-	if err != nil || v.URL == "" || ref.IsAbs() && !strings.HasPrefix(ref.Scheme, "http") {
+// download fetches the chart's URL with a suffix.
+func (h *HelmRepository) download(
+	ctx context.Context, v ChartVersion, suffix, what string, limit int64,
+) ([]byte, error) {
+	address, ok := h.resolve(v.URL)
+	if !ok {
 		return nil, fmt.Errorf("%s: the index gives no HTTP URL for it, but %q", what, transport.Redact(v.URL))
-	}
-	address := h.base.JoinPath("/").ResolveReference(ref)
-	if !ref.IsAbs() && ref.Host == "" {
-		address.RawQuery = cmp.Or(h.base.RawQuery, ref.RawQuery) // it may be the repository's signature
 	}
 	address.Path += suffix
 	if address.RawPath != "" {
 		address.RawPath += suffix
 	}
-	// Left to itself, the client would unzip a .tgz served as Content-Encoding: gzip.
-	resp, err := h.get(ctx, address, http.Header{"Accept-Encoding": {"identity"}}) //nolint:bodyclose // readBody closes it
+	header := http.Header{}
+	askForStoredBytes(header)
+	resp, err := h.get(ctx, address, header) //nolint:bodyclose // buffer closes it
 	if err != nil {
 		return nil, err
 	}
-	return readBody(resp, what, limit)
+	return buffer(resp, what, limit)
+}
+
+// resolve returns the address of a URL in the index, which may be relative.
+func (h *HelmRepository) resolve(listed string) (*url.URL, bool) {
+	ref, err := url.Parse(listed)
+	if err != nil || listed == "" {
+		return nil, false
+	}
+	address := h.base.JoinPath("/").ResolveReference(ref)
+	if !ref.IsAbs() && ref.Host == "" {
+		address.RawQuery = cmp.Or(h.base.RawQuery, ref.RawQuery) // it may be the repository's signature
+	}
+	return address, isHTTP(address)
+}
+
+func (h *HelmRepository) hasLogin() bool { return h.opts.Username != "" || h.opts.Password != "" }
+
+// wouldExposeLogin reports whether address gives up the privacy of the repository's own.
+func (h *HelmRepository) wouldExposeLogin(address *url.URL) bool {
+	return originOf(h.base).isConfidential() && !originOf(address).isConfidential()
+}
+
+func (h *HelmRepository) maySendLogin(address *url.URL) bool {
+	if h.wouldExposeLogin(address) {
+		return false
+	}
+	return h.opts.PassCredentials || mayShareLogin(h.base, address)
 }
 
 // get returns an answer with status 200.
@@ -177,29 +216,40 @@ func (h *HelmRepository) get(ctx context.Context, address *url.URL, header http.
 		return nil, withoutURL(err)
 	}
 	req.Header = header
-	hasLogin := h.opts.Username != "" || h.opts.Password != ""
-	withheld := hasLogin && !h.opts.PassCredentials && !mayShareLogin(h.base, address)
-	if hasLogin && !withheld {
+	if h.hasLogin() && h.maySendLogin(address) {
 		req.SetBasicAuth(h.opts.Username, h.opts.Password)
 	}
-	resp, err := send(h.http, req)
+	resp, err := follow(h.opts.Transport, req)
 	if err != nil || resp.StatusCode == http.StatusOK {
 		return resp, err
 	}
 	transport.Discard(resp)
-	shown := transport.Redact(address.String())
-	switch status := resp.StatusCode; status {
+	if err := transport.StatusError(resp); err != nil {
+		return nil, err
+	}
+	shown, answer := transport.Redact(address.String()), statusText(resp.StatusCode)
+	switch resp.StatusCode {
 	case http.StatusNotModified:
 		return nil, ErrNotModified
 	case http.StatusNotFound, http.StatusGone:
-		return nil, reason.New(reason.NoSuchContent, "%s answers %s", shown, statusText(status)).Err(ErrNotFound)
+		return nil, reason.New(reason.NoSuchContent, "%s answers %s", shown, answer).Err(ErrNotFound)
 	case http.StatusUnauthorized, http.StatusForbidden:
-		if withheld {
-			return nil, reason.New(reason.LoginRefused, "%s answers %s, and is not on the repository's host", shown, statusText(status)).
-				WithFix("set passCredentials: true if that host may see the login").Err(ErrDenied)
-		}
-		return nil, denied(shown, statusText(status), !hasLogin, inSecret)
+		return nil, h.denied(address, answer)
 	default:
-		return nil, cmp.Or(transport.StatusError(resp), reason.New(reason.InvalidAnswer, "%s answers %s", shown, statusText(status)).Err(nil))
+		return nil, reason.New(reason.InvalidAnswer, "%s answers %s", shown, answer).Err(nil)
+	}
+}
+
+func (h *HelmRepository) denied(address *url.URL, answer string) error {
+	shown := transport.Redact(address.String())
+	switch {
+	case !h.hasLogin() || h.maySendLogin(address):
+		return denied(shown, answer, !h.hasLogin(), inSecret)
+	case h.wouldExposeLogin(address):
+		return reason.New(reason.LoginRefused, "%s answers %s, and the login is not sent over plain HTTP", shown, answer).
+			WithFix("make the index give https:// or relative URLs").Err(ErrDenied)
+	default:
+		return reason.New(reason.LoginRefused, "%s answers %s, and is not on the repository's host", shown, answer).
+			WithFix("set passCredentials: true if that host may see the login").Err(ErrDenied)
 	}
 }

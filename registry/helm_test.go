@@ -129,6 +129,8 @@ func TestWhereAChartsLoginGoes(t *testing.T) {
 		{"https://cdn.charts.test/a.tgz", false, "https://cdn.charts.test/a.tgz false"},
 		{"//cdn.test/a.tgz", false, "https://cdn.test/a.tgz false"},
 		{"https://cdn.test/a.tgz", true, "https://cdn.test/a.tgz true"},
+		{"http://cdn.test/a.tgz", true, "http://cdn.test/a.tgz false"},
+		{"http://127.0.0.1:1/a.tgz", true, "http://127.0.0.1:1/a.tgz true"},
 		{"redirect", true, "https://cdn.charts.test/a.tgz false"},
 	} {
 		w := &world{handler: func(w http.ResponseWriter, r *http.Request) {

@@ -8,15 +8,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"mime"
 	"net/http"
-	"path"
-	"slices"
 	"strings"
 
 	"github.com/opencontainers/go-digest"
 	oci "github.com/opencontainers/image-spec/specs-go/v1"
+	"oras.land/oras-go/v2/registry/remote"
 
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"
@@ -24,9 +22,7 @@ import (
 
 const (
 	maxManifestBytes = 4 << 20
-
-	manifestTypes = oci.MediaTypeImageManifest + "," + oci.MediaTypeImageIndex +
-		",application/vnd.docker.distribution.manifest.v2+json,application/vnd.docker.distribution.manifest.list.v2+json"
+	digestHeader     = "Docker-Content-Digest"
 )
 
 // Descriptor points at a manifest or a blob.
@@ -86,127 +82,112 @@ func parseManifest(raw []byte) (Manifest, error) {
 		implied = oci.MediaTypeImageIndex
 	}
 	self := Describe(cmp.Or(doc.MediaType, implied), raw)
-	self.ArtifactType, self.Annotations = doc.ArtifactType, doc.Annotations
-	return Manifest{Descriptor: self, Raw: raw, Config: doc.Config, Layers: doc.Layers, Manifests: doc.Manifests, Subject: doc.Subject}, nil
+	self.ArtifactType = doc.ArtifactType
+	self.Annotations = doc.Annotations
+	return Manifest{
+		Descriptor: self,
+		Raw:        raw,
+		Config:     doc.Config,
+		Layers:     doc.Layers,
+		Manifests:  doc.Manifests,
+		Subject:    doc.Subject,
+	}, nil
 }
+
+// errNeedsBody ends a HEAD: only a body can be hashed, or say what is missing.
+var errNeedsBody = errors.New("the headers do not tell")
 
 // Resolve returns the digest, type and size of the manifest at a tag or digest.
 // It costs one HEAD, which registries do not count as a pull.
 func (r *Remote) Resolve(ctx context.Context, tagOrDigest string) (Descriptor, error) {
-	resp, err := r.getManifest(ctx, http.MethodHead, tagOrDigest)
+	repo, reference, err := r.orasFor(tagOrDigest, func(resp *http.Response) error {
+		if resp.StatusCode == http.StatusUnauthorized || transport.StatusError(resp) != nil {
+			return r.refusal(resp, "")
+		}
+		said := resp.Header.Get(digestHeader)
+		plausible := said == tagOrDigest || isTag(tagOrDigest)
+		if resp.StatusCode != http.StatusOK || !isDigest(said) || !plausible {
+			resp.Body.Close()
+			return errNeedsBody
+		}
+		return nil
+	})
 	if err != nil {
 		return Descriptor{}, err
 	}
-	if resp.StatusCode == http.StatusUnauthorized || transport.StatusError(resp) != nil {
-		return Descriptor{}, r.refusal(resp, "")
+	found, err := repo.Resolve(ctx, reference)
+	if errors.Is(err, errNeedsBody) {
+		m, err := r.Manifest(ctx, tagOrDigest)
+		return m.Descriptor, err
 	}
-	resp.Body.Close()
-	said := resp.Header.Get("Docker-Content-Digest")
-	if resp.StatusCode == http.StatusOK && isDigest(said) && (said == tagOrDigest || isTag(tagOrDigest)) {
-		mediaType, _, _ := mime.ParseMediaType(resp.Header.Get("Content-Type")) // the type is only a hint
-		return Descriptor{MediaType: mediaType, Digest: said, Size: max(resp.ContentLength, 0)}, nil
-	}
-	// Only a body can be hashed, or say what it is that is missing.
-	m, err := r.Manifest(ctx, tagOrDigest)
-	return m.Descriptor, err
+	return fromOCI(found), err
 }
 
 // Manifest downloads the manifest at a tag or digest, of up to 4 MiB. Its digest
 // is computed from its bytes, and checked if one was asked for.
 func (r *Remote) Manifest(ctx context.Context, tagOrDigest string) (Manifest, error) {
-	resp, err := r.getManifest(ctx, http.MethodGet, tagOrDigest) //nolint:bodyclose // refusal or readBody closes it
-	if err != nil {
-		return Manifest{}, err
-	}
-	if resp.StatusCode != http.StatusOK {
-		return Manifest{}, r.refusal(resp, "manifest "+tagOrDigest)
-	}
 	what := "manifest " + tagOrDigest + " of " + r.repo.String()
-	raw, err := readBody(resp, what, maxManifestBytes)
+	var raw []byte
+	repo, reference, err := r.orasFor(tagOrDigest, func(resp *http.Response) (err error) {
+		if resp.StatusCode != http.StatusOK {
+			return r.refusal(resp, "manifest "+tagOrDigest)
+		}
+		// The bytes answer to the digest that was asked for, or else to a valid header.
+		if isDigest(tagOrDigest) {
+			resp.Header.Set(digestHeader, tagOrDigest)
+		} else if !isDigest(resp.Header.Get(digestHeader)) {
+			resp.Header.Del(digestHeader)
+		}
+		raw, err = buffer(resp, what, maxManifestBytes)
+		return err
+	})
 	if err != nil {
 		return Manifest{}, err
 	}
+	found, body, err := repo.FetchReference(ctx, reference)
+	if err != nil {
+		return Manifest{}, err
+	}
+	body.Close()
+
 	m, err := parseManifest(raw)
 	if err != nil {
 		return Manifest{}, reason.New(reason.InvalidAnswer, "%s is %v", what, err).Err(err)
 	}
-	want := tagOrDigest
-	if isTag(want) {
-		want = resp.Header.Get("Docker-Content-Digest")
+	want := found.Digest
+	if want.String() != m.Digest && want.Algorithm().FromBytes(raw) != want {
+		return Manifest{}, corrupt(what, want.String())
 	}
-	if isDigest(want) && want != m.Digest {
-		if d := digest.Digest(want); d.Algorithm().FromBytes(raw) != d {
-			return Manifest{}, corrupt(what, want)
-		}
-		m.Digest = want
-	}
+	m.Digest = want.String()
 	return m, nil
 }
 
-func (r *Remote) getManifest(ctx context.Context, method, tagOrDigest string) (*http.Response, error) {
+// orasFor returns the repository and the reference by which oras reads one
+// manifest. accept sees the answer first, and closes one that it rejects.
+func (r *Remote) orasFor(tagOrDigest string, accept func(*http.Response) error) (*remote.Repository, string, error) {
 	if !isTag(tagOrDigest) && !isDigest(tagOrDigest) {
-		return nil, fmt.Errorf("%q is neither a tag (up to 128 of A-Z, a-z, 0-9 and _.-) nor a digest (sha256:<64 hex digits>)", tagOrDigest)
+		return nil, "", fmt.Errorf(
+			"%q is neither a tag (up to 128 of A-Z, a-z, 0-9 and _.-) nor a digest (sha256:<64 hex digits>)", tagOrDigest)
 	}
-	return r.get(ctx, method, r.url("manifests/"+tagOrDigest), manifestTypes)
-}
-
-func isDigest(s string) bool { return digest.Digest(s).Validate() == nil }
-
-// Platforms lists what the image or index at a digest runs on, such as
-// "linux/arm/v7", sorted. Attestations in an index and artifacts have none.
-func (r *Remote) Platforms(ctx context.Context, digest string) ([]string, error) {
-	const maxManifests = 64
-	var platforms []string
-	add := func(p Platform) {
-		if p.OS != "" && p.OS != "unknown" && p.Architecture != "" {
-			platforms = append(platforms, path.Join(p.OS, p.Architecture, p.Variant))
-		}
-	}
-	digests := []string{digest}
-	for i := 0; i < len(digests); i++ {
-		if len(digests) > maxManifests {
-			return nil, fmt.Errorf("index %s of %s has more than %d entries without a platform", digest, r.repo, maxManifests)
-		}
-		m, err := r.Manifest(ctx, digests[i])
+	// oras refuses a tag with "+", which a lax registry may hold. It is put back below.
+	reference := strings.ReplaceAll(tagOrDigest, "+", "_")
+	repo := r.oras(func(req *http.Request) (*http.Response, error) {
+		req.URL.Path = strings.TrimSuffix(req.URL.Path, reference) + tagOrDigest
+		resp, err := r.do(req)
 		if err != nil {
 			return nil, err
 		}
-		for _, entry := range m.Manifests {
-			if entry.Platform != nil {
-				add(*entry.Platform)
-			} else {
-				digests = append(digests, entry.Digest)
-			}
+		if err := accept(resp); err != nil {
+			return nil, err
 		}
-		if m.Config.MediaType == oci.MediaTypeImageConfig || strings.HasPrefix(m.Config.MediaType, "application/vnd.docker.container.image.") {
-			p, err := r.configPlatform(ctx, m.Config)
-			if err != nil {
-				return nil, err
-			}
-			add(p)
+		// Without a length oras would send another request, and without a type it fails.
+		resp.ContentLength = max(resp.ContentLength, 0)
+		if _, _, err := mime.ParseMediaType(resp.Header.Get("Content-Type")); err != nil {
+			resp.Header.Set("Content-Type", "application/octet-stream")
 		}
-	}
-	slices.Sort(platforms)
-	return slices.Compact(platforms), nil
+		return resp, nil
+	})
+	return repo, reference, nil
 }
 
-func (r *Remote) configPlatform(ctx context.Context, config Descriptor) (Platform, error) {
-	what := "image config " + config.Digest + " of " + r.repo.String()
-	if config.Size > maxManifestBytes {
-		return Platform{}, tooLarge(what, maxManifestBytes)
-	}
-	blob, err := r.Blob(ctx, config)
-	if err != nil {
-		return Platform{}, err
-	}
-	defer blob.Close()
-	data, err := io.ReadAll(blob)
-	if err != nil {
-		return Platform{}, err
-	}
-	var p Platform
-	if err := json.Unmarshal(data, &p); err != nil {
-		return Platform{}, fmt.Errorf("%s: %w", what, err)
-	}
-	return p, nil
-}
+func isDigest(s string) bool { return digest.Digest(s).Validate() == nil }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -15,92 +16,102 @@ import (
 // maxPages allows for registries that give 100 tags a page.
 const maxPages = maxTags / 100
 
-// tagList ends the path of a list of tags.
-const tagList = "/tags/list"
+// pager bounds the pages of one list together, and words what is wrong with them.
+type pager struct {
+	remote *Remote
+	// what names the list.
+	what     string
+	maxBytes int64
 
-// eachPage passes the body of resp, and of every page after it, to read, which
-// reports whether it understood.
-//
-// A registry may end a full page without a Link, and leave it to the client to
-// ask for more. So read may guess the next page's address. The guess is used only
-// where no page has had a Link, and the list ends if it is refused or comes up again.
-func (r *Remote) eachPage(resp *http.Response, what string, limit int64, read func([]byte) (guess string, ok bool)) error {
-	bad := func(problem string) error {
-		return reason.New(reason.InvalidAnswer, "%s %s", what, problem).
-			WithFix("check the registry, and any proxy in front of it").Err(nil)
+	bytes int64
+	// visited holds the addresses after the first, hashed: a Link may be megabytes long.
+	visited map[[sha256.Size]byte]bool
+}
+
+func (r *Remote) newPager(what string, maxBytes int64) *pager {
+	return &pager{remote: r, what: what, maxBytes: maxBytes, visited: map[[sha256.Size]byte]bool{}}
+}
+
+func (p *pager) isAtFirstPage() bool { return len(p.visited) == 0 }
+
+// read returns the page in resp, and the address in its Link, or nil on the last.
+// resp needs no closing afterwards.
+func (p *pager) read(resp *http.Response) (body []byte, next *url.URL, err error) {
+	if resp.StatusCode == http.StatusNotFound && !p.isAtFirstPage() {
+		resp.Body.Close()
+		return nil, nil, p.invalid("is cut short: a later page is missing")
 	}
-	seen := map[[sha256.Size]byte]bool{}
-	for total, linked := int64(0), false; ; {
-		body, err := readBody(resp, what, limit)
-		if err != nil {
-			return err
-		}
-		if total += int64(len(body)); total > limit {
-			return tooLarge(what, limit)
-		}
-		guess, ok := read(body)
-		if !ok {
-			return bad("is cut short, or is not the JSON that a registry sends")
-		}
-		next, err := nextPage(resp)
-		if linked = linked || next != ""; !linked {
-			next = guess
-		}
-		sum := sha256.Sum256([]byte(next)) // a Link may be megabytes long
-		switch {
-		case err != nil:
-			return bad("has a Link header that cannot be read")
-		case next == "", seen[sum] && !linked:
-			return nil
-		case seen[sum]:
-			return bad("never ends: its pages lead in a circle")
-		case len(seen)+1 == maxPages:
-			return bad(fmt.Sprintf("never ends: it has passed the limit of %d pages", maxPages))
-		}
-		seen[sum] = true
-		if resp, err = r.get(resp.Request.Context(), http.MethodGet, next, resp.Request.Header.Get("Accept")); err != nil {
-			return err
-		}
-		switch code := resp.StatusCode; {
-		case !linked && (code == http.StatusBadRequest || code == http.StatusMethodNotAllowed):
-			resp.Body.Close() // ECR takes only a token of its own for "last"
-			return nil
-		case code == http.StatusNotFound:
-			resp.Body.Close()
-			return bad("is cut short: a later page is missing")
-		case code != http.StatusOK:
-			return r.refusal(resp, "")
-		}
+	if resp.StatusCode != http.StatusOK {
+		return nil, nil, p.remote.refusal(resp, "")
 	}
+	body, err = buffer(resp, p.what, p.maxBytes)
+	if err != nil {
+		return nil, nil, err
+	}
+	p.bytes += int64(len(body))
+	if p.bytes > p.maxBytes {
+		return nil, nil, tooLarge(p.what, p.maxBytes)
+	}
+	next, err = nextLink(resp)
+	if err != nil {
+		return nil, nil, p.invalid("has a Link header that cannot be read")
+	}
+	return body, next, nil
+}
+
+func (p *pager) hasVisited(page *url.URL) bool {
+	return p.visited[sha256.Sum256([]byte(page.String()))]
+}
+
+// visit takes note of the next page, unless the list is one that never ends.
+func (p *pager) visit(page *url.URL) error {
+	if p.hasVisited(page) {
+		return p.invalid("never ends: its pages lead in a circle")
+	}
+	if len(p.visited)+1 == maxPages {
+		return p.invalid(fmt.Sprintf("never ends: it has passed the limit of %d pages", maxPages))
+	}
+	p.visited[sha256.Sum256([]byte(page.String()))] = true
+	return nil
+}
+
+func (p *pager) unreadable() error {
+	return p.invalid("is cut short, or is not the JSON that a registry sends")
+}
+
+func (p *pager) invalid(problem string) error {
+	return reason.New(reason.InvalidAnswer, "%s %s", p.what, problem).
+		WithFix("check the registry, and any proxy in front of it").Err(nil)
 }
 
 var (
-	link    = regexp.MustCompile(`<([^>]*)>([^<]*)`)
-	linkRel = regexp.MustCompile(`(?i)\brel\s*=\s*(?:"([^"]*)"|(\w+))`)
+	linkPattern = regexp.MustCompile(`<([^>]*)>([^<]*)`)
+	relPattern  = regexp.MustCompile(`(?i)\brel\s*=\s*(?:"([^"]*)"|(\w+))`)
 )
 
-// nextPage returns the address in the Link header, or "" on the last page.
-func nextPage(resp *http.Response) (string, error) {
+// nextLink returns the address of the next page in the Link header, or nil.
+func nextLink(resp *http.Response) (*url.URL, error) {
 	for _, header := range resp.Header.Values("Link") {
-		links := link.FindAllStringSubmatch(header, -1)
+		links := linkPattern.FindAllStringSubmatch(header, -1)
 		if links == nil && header != "" {
-			return "", errors.New("no address in angle brackets")
+			return nil, errors.New("no address in angle brackets")
 		}
-		for _, m := range links {
-			rel := linkRel.FindStringSubmatch(m[2])
-			if rel != nil && !slices.Contains(strings.Fields(strings.ToLower(rel[1]+rel[2])), "next") {
-				continue
+		for _, link := range links {
+			address, parameters := link[1], link[2]
+			if leadsOn(parameters) {
+				return resp.Request.URL.Parse(address)
 			}
-			next, err := resp.Request.URL.Parse(m[1])
-			if err != nil {
-				return "", err
-			}
-			// Artifactory can drop its repository's key from the path, and Nexus can add one.
-			if asked := resp.Request.URL; next.Host == asked.Host && strings.HasSuffix(next.Path, tagList) && strings.HasSuffix(asked.Path, tagList) {
-				next.Path, next.RawPath = asked.Path, asked.RawPath
-			}
-			return next.String(), nil
 		}
 	}
-	return "", nil
+	return nil, nil
+}
+
+// leadsOn reports whether a link has the relation "next", or none.
+func leadsOn(parameters string) bool {
+	rel := relPattern.FindStringSubmatch(parameters)
+	if rel == nil {
+		return true
+	}
+	quoted, bare := rel[1], rel[2]
+	return slices.Contains(strings.Fields(strings.ToLower(quoted+bare)), "next")
 }

@@ -8,9 +8,6 @@ import (
 	"io"
 	"net/http"
 
-	"github.com/opencontainers/go-digest"
-	oci "github.com/opencontainers/image-spec/specs-go/v1"
-	oras "oras.land/oras-go/v2/registry"
 	"oras.land/oras-go/v2/registry/remote"
 )
 
@@ -42,30 +39,20 @@ func (r *Remote) PushManifest(ctx context.Context, tag string, raw []byte) (Desc
 	return m.Descriptor, nil
 }
 
-func (d Descriptor) oci() oci.Descriptor {
-	return oci.Descriptor{MediaType: d.MediaType, Digest: digest.Digest(d.Digest), Size: d.Size}
-}
-
+// writer returns the repository with the right to push. It knows the registry's
+// scheme only after a first request, so take a new one for each step.
 func (r *Remote) writer() *remote.Repository {
-	return &remote.Repository{
-		Client:          pusher{&Remote{client: r.client, repo: r.repo, actions: "pull,push"}},
-		Reference:       oras.Reference{Registry: r.repo.host, Repository: r.repo.path},
-		PlainHTTP:       r.client.endpoint(r.repo.host).scheme == "http",
-		SkipReferrersGC: true, // many registries do not allow deleting
-	}
-}
-
-// pusher sends oras's requests with our login, and explains refusals as reads do.
-type pusher struct{ remote *Remote }
-
-func (p pusher) Do(req *http.Request) (*http.Response, error) {
-	resp, err := p.remote.do(req)
-	if err != nil {
-		return nil, err
-	}
-	isProbe := req.Method == http.MethodGet || req.Method == http.MethodHead
-	if resp.StatusCode >= http.StatusBadRequest && (!isProbe || resp.StatusCode != http.StatusNotFound) {
-		return nil, p.remote.refusal(resp, "")
-	}
-	return resp, nil
+	pusher := &Remote{client: r.client, repo: r.repo, actions: "pull,push"}
+	return r.oras(func(req *http.Request) (*http.Response, error) {
+		resp, err := pusher.do(req)
+		if err != nil {
+			return nil, err
+		}
+		isProbe := req.Method == http.MethodGet || req.Method == http.MethodHead
+		isAbsent := isProbe && resp.StatusCode == http.StatusNotFound
+		if resp.StatusCode >= http.StatusBadRequest && !isAbsent {
+			return nil, pusher.refusal(resp, "")
+		}
+		return resp, nil
+	})
 }

@@ -1,13 +1,7 @@
-// Package registry reads from and writes to OCI registries and reads HTTP Helm
-// repositories: tags, manifests, blobs, referrers, indexes and charts.
-//
-// Errors say what to do about them: [reason.Of] gives the cause and the way out.
 package registry
 
 import (
 	"fmt"
-	"net"
-	"net/netip"
 	"regexp"
 	"strings"
 
@@ -26,10 +20,12 @@ type Repository struct {
 // names are expanded: "alpine" is "index.docker.io/library/alpine".
 func ParseRepository(s string) (Repository, error) {
 	if scheme, _, ok := strings.Cut(s, "://"); ok {
-		return Repository{}, fmt.Errorf("repository name %q starts with a URL scheme; remove %q", transport.Redact(s), scheme+"://")
+		return Repository{}, fmt.Errorf("repository name %q starts with a URL scheme; remove %q",
+			transport.Redact(s), scheme+"://")
 	}
 	if host, _, ok := strings.Cut(s, "/"); ok && strings.Contains(host, "@") {
-		return Repository{}, fmt.Errorf("repository name %q holds a login; move that to a Secret", s[strings.LastIndex(host, "@")+1:])
+		withoutLogin := s[strings.LastIndex(host, "@")+1:]
+		return Repository{}, fmt.Errorf("repository name %q holds a login; move that to a Secret", withoutLogin)
 	}
 	last := s[strings.LastIndex(s, "/")+1:]
 	if i := strings.IndexAny(last, ":@"); i >= 0 {
@@ -37,7 +33,8 @@ func ParseRepository(s string) (Repository, error) {
 	}
 	parsed, err := name.NewRepository(s)
 	if err != nil || !pathPattern.MatchString(parsed.RepositoryStr()) {
-		return Repository{}, fmt.Errorf("repository name %q is not valid; write [host[:port]/]path, with only a-z, 0-9 and ._-/ in the path", s)
+		return Repository{}, fmt.Errorf(
+			"repository name %q is not valid; write [host[:port]/]path, with only a-z, 0-9 and ._-/ in the path", s)
 	}
 	return Repository{host: strings.ToLower(parsed.RegistryStr()), path: parsed.RepositoryStr()}, nil
 }
@@ -52,19 +49,3 @@ func (r Repository) Path() string { return r.path }
 func (r Repository) String() string { return r.host + "/" + r.path }
 
 var pathPattern = regexp.MustCompile(`^[a-z0-9_][a-z0-9._-]*(/[a-z0-9_][a-z0-9._-]*)*$`)
-
-func hostname(hostPort string) string {
-	if host, _, err := net.SplitHostPort(hostPort); err == nil {
-		return host
-	}
-	return strings.Trim(hostPort, "[]")
-}
-
-// isLocal reports whether a host is on loopback or has a private address.
-func isLocal(hostPort string) bool {
-	host := hostname(hostPort)
-	if addr, err := netip.ParseAddr(host); err == nil {
-		return addr.IsLoopback() || addr.IsPrivate()
-	}
-	return host == "localhost" || strings.HasSuffix(host, ".localhost")
-}

@@ -97,10 +97,10 @@ func (s *search) referrers(ctx context.Context) {
 	if s.done() {
 		return
 	}
+	// A part of the list may hold a good signature. The failure rules out a refusal.
 	listed, err := s.from.Referrers(ctx, s.subject.String())
 	if err != nil {
 		s.failures = append(s.failures, err)
-		return
 	}
 	listed = slices.DeleteFunc(slices.Clone(listed), func(d registry.Descriptor) bool { return s.format.rank(s, d) < 0 })
 	slices.Reverse(listed) // most listings end with the newest

@@ -61,13 +61,9 @@ func (j *job) keepSignatures(ctx context.Context, v *storedVersion) {
 func (m *mirror) signatures(ctx context.Context, v *storedVersion) error {
 	subject := v.Manifests[0].Digest
 	tag := strings.Replace(subject, ":", "-", 1) + ".sig"
-	if err := m.signature(ctx, v, tag); err != nil {
-		return err
-	}
-	listed, err := m.remote.Referrers(ctx, subject)
-	if err != nil {
-		return err
-	}
+	// Some registries forbid the tags that they lack, so a failed look-up stops no other.
+	tagErr := m.signature(ctx, v, tag)
+	listed, listErr := m.remote.Referrers(ctx, subject)
 	for _, referrer := range listed[max(0, len(listed)-maxReferrers):] {
 		if v.has(referrer.Digest) || v.referrers() >= maxReferrers {
 			continue
@@ -76,7 +72,7 @@ func (m *mirror) signatures(ctx context.Context, v *storedVersion) error {
 			return err
 		}
 	}
-	return nil
+	return errors.Join(tagErr, listErr)
 }
 
 // signature copies the manifest at a ".sig" tag or a referrer's digest, if it is a signature.
