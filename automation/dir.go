@@ -76,25 +76,14 @@ func updateFile(ctx context.Context, root *os.Root, name string, o DirOptions) (
 	if err != nil {
 		return changes{}, err
 	}
-	c, err := editFile(&f, func(g marker.Group) marker.Decision { return o.Decide(ctx, name, g) }, func(other string) ([]byte, error) {
-		if other == name {
-			return data, nil
-		}
-		if info, err := root.Lstat(other); err == nil && !info.Mode().IsRegular() {
-			return nil, fs.ErrNotExist
-		}
-		return root.ReadFile(other)
-	})
+	decide := func(g marker.Group) marker.Decision { return o.Decide(ctx, name, g) }
+	c, err := editFile(&f, decide, diskTree{root: root, scannedName: name, scanned: data})
 	if err != nil || o.DryRun {
 		return c, err
 	}
 	if err = replace.Files(root, c.edits); err != nil {
 		c.edits = nil
-		for i := range c.outcomes {
-			if o := &c.outcomes[i]; o.State == marker.Updated {
-				o.State, o.New, o.To, o.Reason = marker.Held, o.Old, marker.Ref{}, notUpdated(name, err)
-			}
-		}
+		c.outcomes = allHeld(c.outcomes, notUpdated(name, err))
 	}
 	return c, err
 }

@@ -2,8 +2,7 @@ package automation
 
 import (
 	"bytes"
-	"errors"
-	"io/fs"
+	"io"
 	"slices"
 
 	"github.com/tagtide/tagtide/automation/internal/chartlock"
@@ -25,62 +24,104 @@ type changes struct {
 	moves    []move
 }
 
-// editFile decides a file's markers, and reads it only if a value changes. For
-// a path that is no regular file, read returns [fs.ErrNotExist].
-func editFile(f *marker.File, decide func(marker.Group) marker.Decision, read func(path string) ([]byte, error)) (changes, error) {
+// editFile decides a file's markers, and reads the tree only if a value changes.
+func editFile(f *marker.File, decide func(marker.Group) marker.Decision, tree chartlock.Tree) (changes, error) {
 	plan := f.Plan(decide)
 	if !plan.Changes() {
 		return changes{outcomes: plan.Outcomes}, nil
 	}
-	old, err := read(f.Path)
+	old, err := readAll(tree, f.Path)
 	if err != nil {
 		return changes{}, err
 	}
-	edited, outcomes := plan.Apply(old)
-	var lockEdits []replace.File
-	if lockPath, ok := chartlock.Path(f.Path); ok {
-		lock, err := read(lockPath)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	// A chart may refuse the edit. Each round then holds one more value at least.
+	held := map[int]reason.Reason{}
+	for {
+		edited, outcomes := plan.Apply(old)
+		if bytes.Equal(old, edited) {
+			return changes{outcomes: outcomes}, nil
+		}
+		verdict, err := chartlock.Check(tree, f.Path, old, edited)
+		if err != nil {
 			return changes{}, err
 		}
-		if err == nil {
-			if followed, err := chartlock.Follow(old, edited, lock); err != nil {
-				why, _ := reason.Of(err)
-				edited, outcomes = f.Plan(holdCharts(decide, why)).Apply(old)
-			} else if !bytes.Equal(lock, followed) {
-				lockEdits = []replace.File{{Path: lockPath, Old: lock, New: followed}}
-			}
+		if verdict.Refusal.Code == "" {
+			edits := append(verdict.Lock, replace.File{Path: f.Path, Old: old, New: edited})
+			return changes{outcomes: outcomes, edits: edits, moves: moves(f, outcomes)}, nil
 		}
+		if !holdRefused(held, outcomes, verdict) {
+			return changes{outcomes: allHeld(outcomes, verdict.Refusal)}, nil
+		}
+		plan = f.Plan(holding(held, decide))
 	}
-	if bytes.Equal(old, edited) {
-		return changes{outcomes: outcomes}, nil
-	}
-	return changes{outcomes: outcomes, edits: append(lockEdits, replace.File{Path: f.Path, Old: old, New: edited}), moves: moves(f, outcomes)}, nil
 }
 
-// holdCharts holds the chart versions that decide would change.
-func holdCharts(decide func(marker.Group) marker.Decision, why reason.Reason) func(marker.Group) marker.Decision {
-	return func(g marker.Group) marker.Decision {
-		d := decide(g)
-		if g.Kind == marker.Chart && d.State == "" && d.To.Tag != g.Current.Tag {
-			return marker.Decision{State: marker.Held, Reason: why}
-		}
-		return d
+func readAll(tree chartlock.Tree, name string) ([]byte, error) {
+	file, err := tree.Open(name)
+	if err != nil {
+		return nil, err
 	}
+	defer file.Close()
+	return io.ReadAll(file)
+}
+
+// holdRefused adds to held the lines of the updated markers that the verdict
+// refuses, and reports whether any is new.
+func holdRefused(held map[int]reason.Reason, outcomes []marker.Outcome, verdict chartlock.Verdict) bool {
+	before := len(held)
+	for _, o := range outcomes {
+		if why, isRefused := verdict.Lines[o.Line]; isRefused && o.State == marker.Updated {
+			held[o.Line] = why
+		}
+	}
+	return len(held) > before
+}
+
+// holding holds each group that has a marker on one of the lines, and leaves the others to decide.
+func holding(lines map[int]reason.Reason, decide func(marker.Group) marker.Decision) func(marker.Group) marker.Decision {
+	return func(g marker.Group) marker.Decision {
+		for _, m := range g.Markers {
+			if why, isHeld := lines[m.Line]; isHeld {
+				return marker.Decision{State: marker.Held, Reason: why}
+			}
+		}
+		return decide(g)
+	}
+}
+
+// allHeld returns the outcomes with every update taken back.
+func allHeld(outcomes []marker.Outcome, why reason.Reason) []marker.Outcome {
+	outcomes = slices.Clone(outcomes)
+	for i := range outcomes {
+		if o := &outcomes[i]; o.State == marker.Updated {
+			o.State, o.Reason = marker.Held, why
+			o.New, o.To = o.Old, marker.Ref{}
+		}
+	}
+	return outcomes
+}
+
+// waitsForOtherFiles reports whether a value is held by something that can be
+// mended while its own file stays the same.
+func waitsForOtherFiles(o marker.Outcome) bool {
+	return o.Code == reason.ChartLockStale || o.Code == reason.ChartVendored
 }
 
 // moves returns one move for each group with an updated marker.
 func moves(f *marker.File, outcomes []marker.Outcome) []move {
-	updated := map[int]marker.Outcome{}
-	for _, o := range outcomes {
-		if o.State == marker.Updated {
-			updated[o.Line] = o
+	updated := map[int]*marker.Outcome{}
+	for i := range outcomes {
+		if outcomes[i].State == marker.Updated {
+			updated[outcomes[i].Line] = &outcomes[i]
 		}
 	}
 	var all []move
 	for _, g := range f.Groups {
-		if i := slices.IndexFunc(g.Markers, func(m marker.Marker) bool { return updated[m.Line].State != "" }); i >= 0 {
-			all = append(all, move{updated[g.Markers[i].Line], g.Current})
+		for _, m := range g.Markers {
+			if o := updated[m.Line]; o != nil {
+				all = append(all, move{Outcome: *o, from: g.Current})
+				break
+			}
 		}
 	}
 	return all

@@ -2,7 +2,6 @@ package automation
 
 import (
 	"context"
-	"io/fs"
 	"slices"
 	"strings"
 	"weak"
@@ -159,13 +158,4 @@ func (d *directory) find(path string) (entry, bool) {
 		return d.entries[i].dir.find(rest)
 	}
 	return d.entries[i], true
-}
-
-// read returns a regular file's content.
-func (d *directory) read(repo *git.Repo, path string) ([]byte, error) {
-	e, ok := d.find(path)
-	if !ok || e.dir != nil {
-		return nil, fs.ErrNotExist
-	}
-	return repo.Raw(e.hash)
 }

@@ -202,9 +202,8 @@ func (e *editor) file(ctx context.Context, entry entry) (*look, error) {
 		why := reason.New(reason.OutsideUpdatePath, "the file is outside update.path %q", r.Path).WithFix("widen update.path or move the file")
 		decide = func(marker.Group) marker.Decision { return marker.Decision{State: marker.Dead, Reason: why} }
 	}
-	c, err := editFile(f, decide, func(path string) ([]byte, error) { return e.index.read(r.repo, path) })
+	c, err := editFile(f, decide, commitTree{repo: r.repo, index: e.index})
 	e.updated, e.edits, e.moves = append(e.updated, updatedIn(c.outcomes)...), append(e.edits, c.edits...), append(e.moves, c.moves...)
-	// A lock file can be mended while its chart stays the same.
-	settled := len(c.edits) == 0 && !slices.ContainsFunc(c.outcomes, func(o marker.Outcome) bool { return o.Code == reason.ChartLockStale })
+	settled := len(c.edits) == 0 && !slices.ContainsFunc(c.outcomes, waitsForOtherFiles)
 	return &look{name: entry.name, hash: entry.hash, settled: settled, count: len(c.outcomes), outcomes: c.outcomes}, err
 }

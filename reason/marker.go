@@ -11,6 +11,7 @@ const (
 	FileUnparsable      Code = "FileUnparsable"      // the marker's file has a syntax error
 	FileTooLarge        Code = "FileTooLarge"        // the file, of markers or of objects, is past the limit on size
 	FileNotUTF8         Code = "FileNotUTF8"         // the marker's file is in another encoding
+	FileTypeUnknown     Code = "FileTypeUnknown"     // the marker is in a type of file that is not edited
 )
 
 // Why a marked value is held.
@@ -24,4 +25,5 @@ const (
 	UnsafeText     Code = "UnsafeText"     // the chosen name, tag or digest is not well formed
 	EditUnproven   Code = "EditUnproven"   // after the edit, more than the marked values differed
 	ChartLockStale Code = "ChartLockStale" // Chart.lock cannot follow its Chart.yaml
+	ChartVendored  Code = "ChartVendored"  // the repository holds a copy of the dependency at another version
 )
