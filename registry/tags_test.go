@@ -117,11 +117,7 @@ func TestAListCutShortIsAnError(t *testing.T) {
 func BenchmarkTags(b *testing.B) {
 	for _, n := range []int{500, 1_000_000} {
 		b.Run(fmt.Sprint(n), func(b *testing.B) {
-			tags := make([]string, n)
-			for i := range tags {
-				tags[i] = fmt.Sprintf("1.%d.%d", i/100, i%100)
-			}
-			slices.Sort(tags)
+			tags := numberedTags(n)
 			body := must(json.Marshal(map[string]any{"name": "app", "tags": tags}))
 			remote := open(serve(b, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(body) }), "app")
 			b.ReportAllocs()
