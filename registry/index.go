@@ -38,12 +38,12 @@ func (x *Index) Versions(chart string) []ChartVersion { return x.charts[chart] }
 
 // ParseIndex reads an index in YAML or JSON a piece at a time, so its memory does
 // not follow the size of the file. Like Helm, it drops invalid entries.
-func ParseIndex(r io.Reader) (*Index, error) { return readIndex(r, nil) }
+func ParseIndex(r io.Reader) (*Index, error) { return readIndex(r, nil, pieceBytes) }
 
 // ConvertIndex is [ParseIndex], and also writes the whole index to w as JSON.
 // Equal input gives equal output.
 func ConvertIndex(w io.Writer, r io.Reader) (*Index, error) {
-	return readIndex(r, &indexWriter{w: bufio.NewWriterSize(w, 64<<10)})
+	return readIndex(r, &indexWriter{w: bufio.NewWriterSize(w, 64<<10)}, pieceBytes)
 }
 
 // indexHeader is all of an index but its entries.
@@ -54,9 +54,9 @@ type indexHeader struct {
 	Annotations map[string]string `json:"annotations,omitempty"`
 }
 
-// indexEntry is Helm's form of an entry. Helm's own type would link in its
+// listedChart is Helm's form of an entry. Helm's own type would link in its
 // Kubernetes client.
-type indexEntry struct {
+type listedChart struct {
 	chart.Metadata
 	URLs    []string  `json:"urls"`
 	Created looseTime `json:"created"`
@@ -64,19 +64,31 @@ type indexEntry struct {
 	Digest  string    `json:"digest,omitempty"`
 }
 
-// decodeEntry returns nil for an entry that is not valid.
-func decodeEntry(raw []byte) *indexEntry {
-	var e indexEntry
+// decodeListedChart returns nil for an entry that is not valid.
+func decodeListedChart(raw []byte) *listedChart {
+	var e listedChart
 	// A field of the wrong type is left empty, where Helm refuses the whole index.
 	_ = json.Unmarshal(raw, &e)
 	e.APIVersion = cmp.Or(e.APIVersion, chart.APIVersionV1)
-	// Artifactory drops aliases, which makes dependencies look repeated.
-	metadata := e.Metadata
-	metadata.Dependencies = nil
-	if metadata.Validate() != nil {
+	if !isValidChart(e.Metadata) {
 		return nil
 	}
 	return &e
+}
+
+// isValidChart allows a repeated dependency, as Helm does: Artifactory drops aliases.
+func isValidChart(metadata chart.Metadata) bool {
+	for _, dependency := range metadata.Dependencies {
+		if dependency == nil {
+			return false
+		}
+		scratch := *dependency // Validate rewrites text
+		if scratch.Validate() != nil {
+			return false
+		}
+	}
+	metadata.Dependencies = nil
+	return metadata.Validate() == nil
 }
 
 // looseTime is zero where an index has a date that is not RFC 3339.
@@ -91,11 +103,16 @@ func (t *looseTime) UnmarshalJSON(data []byte) error {
 type indexBuilder struct {
 	header indexHeader
 	charts map[string][]ChartVersion
-	out    *indexWriter
+	// begun also holds the charts with no valid version.
+	begun map[string]bool
+	// out is nil if the index is only read.
+	out *indexWriter
+	// pieceBytes is the size from which a piece of YAML may end.
+	pieceBytes int
 }
 
-func readIndex(r io.Reader, out *indexWriter) (*Index, error) {
-	b := &indexBuilder{charts: map[string][]ChartVersion{}, out: out}
+func readIndex(r io.Reader, out *indexWriter, pieceBytes int) (*Index, error) {
+	b := &indexBuilder{charts: map[string][]ChartVersion{}, begun: map[string]bool{}, out: out, pieceBytes: pieceBytes}
 	in := bufio.NewReaderSize(transform.NewReader(r, unicode.BOMOverride(transform.Nop)), 64<<10)
 	read := b.readYAML
 	if start, _ := in.Peek(512); jsonStart.Match(start) {
@@ -116,12 +133,22 @@ func readIndex(r io.Reader, out *indexWriter) (*Index, error) {
 }
 
 func invalidIndex(cause error) error {
-	return reason.New(reason.InvalidAnswer, "not a valid Helm index: %.300s", strings.Join(strings.Fields(cause.Error()), " ")).
+	oneLine := strings.Join(strings.Fields(cause.Error()), " ")
+	return reason.New(reason.InvalidAnswer, "not a valid Helm index: %.300s", oneLine).
 		WithFix("check that the URL is that of a Helm repository").Err(nil)
 }
 
+// begin starts a chart's list. Of two under one name, Helm would see only one.
+func (b *indexBuilder) begin(name string) error {
+	if b.begun[name] {
+		return fmt.Errorf("it lists the chart %.100q twice", name)
+	}
+	b.begun[name] = true
+	return nil
+}
+
 func (b *indexBuilder) add(name string, raw json.RawMessage) error {
-	e := decodeEntry(raw)
+	e := decodeListedChart(raw)
 	if e == nil {
 		return nil
 	}
@@ -146,7 +173,7 @@ type indexWriter struct {
 	chart   string
 }
 
-func (o *indexWriter) add(name string, e *indexEntry) error {
+func (o *indexWriter) add(name string, e *listedChart) error {
 	if o.started && name == o.chart {
 		return o.write(",", e)
 	}
@@ -154,10 +181,12 @@ func (o *indexWriter) add(name string, e *indexEntry) error {
 	if !o.started {
 		before = `{"entries":{`
 	}
-	o.started, o.chart = true, name
+	o.started = true
+	o.chart = name
 	return errors.Join(o.write(before, name), o.write(":[", e))
 }
 
+// write writes the punctuation before a value, and then its JSON.
 func (o *indexWriter) write(before string, value any) error {
 	data, err := json.Marshal(value)
 	if err == nil {

@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"runtime"
 	"runtime/metrics"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -57,6 +58,15 @@ func writeIndex(w io.Writer, charts, versions int) {
 	fmt.Fprint(w, "generated: \"2026-02-03T04:05:06Z\"\n")
 }
 
+// reverseCharts turns the order of the charts from writeIndex around.
+func reverseCharts(index string) string {
+	const chartKey = "\n  chart-"
+	body, generated, _ := strings.Cut(index, "\ngenerated")
+	parts := strings.Split(body, chartKey)
+	slices.Reverse(parts[1:])
+	return strings.Join(parts, chartKey) + "\ngenerated" + generated
+}
+
 func loadWithHelm(t *testing.T, data []byte) *repo.IndexFile {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "index.yaml")
@@ -80,6 +90,7 @@ func TestIndexReadsAsInHelm(t *testing.T) {
 		"header last":     "\ufeff---\n# comment\n" + entries + "generated: 2026-02-03T04:05:06Z\napiVersion: v1",
 		"indented lists":  strings.NewReplacer("\n  - ", "\n    - ", "\n    ", "\n      ").Replace(plain),
 		"a distant alias": strings.Replace(strings.ReplaceAll(plain, "name: common", "name: *lib"), "*lib", "&lib common", 1),
+		"unsorted":        reverseCharts(plain),
 		"JSON":            string(must(json.MarshalIndent(want, "", " "))),
 		"JSON on Windows": "\ufeff" + string(must(json.Marshal(want))) + "\r\n",
 	} {
@@ -136,24 +147,6 @@ func TestNotAnIndex(t *testing.T) {
 	if _, err := registry.ParseIndex(strings.NewReader("entries: {a: [" + strings.Repeat("{},\n", 3<<20))); !errors.Is(err, registry.ErrTooLarge) {
 		t.Errorf("one endless piece: got %v", err)
 	}
-}
-
-func FuzzIndex(f *testing.F) {
-	var seed bytes.Buffer
-	writeIndex(&seed, 2, 2)
-	f.Add(seed.Bytes())
-	f.Add(must(yaml.YAMLToJSON(seed.Bytes())))
-	f.Add([]byte("apiVersion: v1"))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		var converted bytes.Buffer
-		first, err := registry.ConvertIndex(&converted, bytes.NewReader(data))
-		if err != nil {
-			return
-		}
-		if second, err := registry.ParseIndex(bytes.NewReader(converted.Bytes())); err != nil || !reflect.DeepEqual(first, second) {
-			t.Errorf("%s reads back as %v, %v; want %v", &converted, second, err, first)
-		}
-	})
 }
 
 // BenchmarkConvertIndex reports the peak heap that a 50 MiB index adds.

@@ -3,7 +3,7 @@ package registry
 import (
 	"bufio"
 	"bytes"
-	"cmp"
+	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -26,73 +26,165 @@ const (
 	maxPieceBytes = 8 << 20
 )
 
-var (
-	jsonStart  = regexp.MustCompile(`^\s*\{\s*"`)
-	entriesKey = regexp.MustCompile(`^["']?entries["']?\s*:\s*(#.*)?\s*$`)
-	yamlAnchor = regexp.MustCompile(`^[ -]*([^\s:]+: +)?&[\w-]+(\s|$)`)
-)
+// yamlReader cuts an index before a chart or one of its versions, and makes each
+// piece a document of its own by repeating the keys that lead there.
+//
+// Indentation only proposes a cut. The parser decides: the piece is parsed with a
+// probe in place of the next line, and ends there only if the probe turns out to
+// be a chart or a version.
+type yamlReader struct {
+	index *indexBuilder
+	// probe is a word that no index holds.
+	probe string
 
-// readYAML cuts the index before a chart or one of its versions, and makes each
-// piece a document of its own by repeating the lines that lead there.
-func (b *indexBuilder) readYAML(in *bufio.Reader) error {
-	var (
-		cutter yamlCutter
-		piece  []byte
-		first  = 1
-	)
+	piece     []byte
+	firstLine int
+	// cutFrom is the size from which the piece may end.
+	cutFrom int
+	// continued is the chart that the piece before left unfinished, or nil.
+	continued *string
+}
+
+func (b *indexBuilder) readYAML(in io.Reader) error {
+	r := yamlReader{index: b, probe: "probe" + rand.Text(), firstLine: 1, cutFrom: b.pieceBytes}
+	var outline yamlOutline
 	lines := bufio.NewScanner(in)
 	lines.Buffer(nil, maxPieceBytes)
-	for n := 1; lines.Scan(); n++ {
+	for number := 1; lines.Scan(); number++ {
 		line := lines.Bytes()
-		if lead, ok := cutter.before(line); ok && len(piece) >= pieceBytes {
-			if err := b.addYAML(piece, first); err != nil {
+		starts := outline.read(line)
+		if starts != startsNothing && len(r.piece) >= r.cutFrom {
+			if err := r.cut(starts, &outline, number); err != nil {
 				return err
 			}
-			piece, first = append(piece[:0], lead...), n
 		}
-		if piece = append(append(piece, line...), '\n'); len(piece) > maxPieceBytes {
-			return uncuttable(first)
+		r.piece = append(r.piece, line...)
+		r.piece = append(r.piece, '\n')
+		if len(r.piece) > maxPieceBytes {
+			return r.uncuttable()
 		}
 	}
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return uncuttable(first)
+		return r.uncuttable()
 	}
 	if err := lines.Err(); err != nil {
 		return err
 	}
-	return b.addYAML(piece, first)
+	charts, err := r.parse(r.piece)
+	if err != nil {
+		return err
+	}
+	return r.add(charts, nil)
 }
 
-func uncuttable(line int) error {
-	what := fmt.Sprintf("the part of the index from line %d, which anchors or flow style keep in one piece,", line)
+func (r *yamlReader) uncuttable() error {
+	what := fmt.Sprintf("the part of the index from line %d, which anchors or flow style keep in one piece,", r.firstLine)
 	return tooLarge(what, maxPieceBytes)
 }
 
-func (b *indexBuilder) addYAML(piece []byte, firstLine int) error {
-	// Fields that the piece lacks keep the values of earlier pieces.
-	var doc struct {
-		indexHeader
-		Entries map[string][]json.RawMessage `json:"entries"`
+// cut ends the piece before the line with this number, if the parser agrees.
+func (r *yamlReader) cut(starts lineStart, outline *yamlOutline, number int) error {
+	chartIndent := strings.Repeat(" ", outline.chartIndent)
+	probeLine := chartIndent + r.probe + ":\n"
+	if starts == startsVersion {
+		probeLine = strings.Repeat(" ", outline.versionIndent) + "- " + r.probe + "\n"
 	}
-	doc.indexHeader = b.header
-	err := yamltext.CheckAliases(piece)
-	if err == nil {
-		err = yaml.Unmarshal(piece, &doc)
-	}
-	if err != nil && firstLine > 1 {
-		err = fmt.Errorf("in the part from line %d: %w", firstLine, err)
-	}
+	charts, err := r.parse(append(r.piece, probeLine...))
 	if err != nil {
-		return invalidIndex(err)
+		return err
 	}
-	b.header = doc.indexHeader
-	// A chart that the last piece began comes first, to stay in one list.
-	names := slices.SortedFunc(maps.Keys(doc.Entries), func(x, y string) int {
-		return cmp.Or(len(b.charts[y])-len(b.charts[x]), strings.Compare(x, y))
-	})
+	unfinished, found := r.removeProbe(charts)
+	if !found {
+		r.cutFrom = 2 * len(r.piece) // keeps the work linear
+		return nil
+	}
+	if err := r.add(charts, unfinished); err != nil {
+		return err
+	}
+
+	r.piece = append(r.piece[:0], "entries:\n"...)
+	if unfinished != nil {
+		r.piece = fmt.Appendf(r.piece, "%s%+q:\n", chartIndent, *unfinished)
+	}
+	r.continued = unfinished
+	r.firstLine = number
+	r.cutFrom = r.index.pieceBytes
+	return nil
+}
+
+// rawCharts holds the undecoded versions of each chart.
+type rawCharts map[string][]json.RawMessage
+
+// parse returns the charts of a piece, and adds its other fields to the header.
+func (r *yamlReader) parse(piece []byte) (rawCharts, error) {
+	doc := struct {
+		*indexHeader
+		Entries rawCharts `json:"entries"`
+	}{indexHeader: &r.index.header}
+	err := unmarshalYAML(piece, &doc)
+	if err == nil {
+		return doc.Entries, nil
+	}
+	if r.firstLine > 1 {
+		err = fmt.Errorf("in the part from line %d: %w", r.firstLine, err)
+	}
+	return nil, invalidIndex(err)
+}
+
+// unmarshalYAML refuses a repeated key, as Helm does, but not an unknown one.
+func unmarshalYAML(text []byte, into any) error {
+	if err := yamltext.CheckAliases(text); err != nil {
+		return err
+	}
+	asJSON, err := yaml.YAMLToJSONStrict(text)
+	if err != nil {
+		return err
+	}
+	return json.Unmarshal(asJSON, into)
+}
+
+// removeProbe reports whether the probe was a chart, or the last version of the
+// chart that it returns.
+func (r *yamlReader) removeProbe(charts rawCharts) (chart *string, found bool) {
+	if _, isChart := charts[r.probe]; isChart {
+		delete(charts, r.probe)
+		return nil, true
+	}
+	quoted := `"` + r.probe + `"`
+	for name, versions := range charts {
+		last := len(versions) - 1
+		if last >= 0 && string(versions[last]) == quoted {
+			charts[name] = versions[:last]
+			return &name, true
+		}
+	}
+	return nil, false
+}
+
+// add passes on the charts of a piece by name. To stay in one list each, the
+// continued chart comes first and the unfinished one last.
+func (r *yamlReader) add(charts rawCharts, unfinished *string) error {
+	isContinued := func(name string) bool { return r.continued != nil && name == *r.continued }
+	rank := func(name string) int {
+		switch {
+		case isContinued(name):
+			return -1
+		case unfinished != nil && name == *unfinished:
+			return 1
+		default:
+			return 0
+		}
+	}
+	names := slices.Sorted(maps.Keys(charts))
+	slices.SortStableFunc(names, func(a, b string) int { return rank(a) - rank(b) })
 	for _, name := range names {
-		for _, e := range doc.Entries[name] {
-			if err := b.add(name, e); err != nil {
+		if !isContinued(name) {
+			if err := r.index.begin(name); err != nil {
+				return invalidIndex(err)
+			}
+		}
+		for _, raw := range charts[name] {
+			if err := r.index.add(name, raw); err != nil {
 				return err
 			}
 		}
@@ -100,110 +192,57 @@ func (b *indexBuilder) addYAML(piece []byte, firstLine int) error {
 	return nil
 }
 
-// yamlCutter follows the block structure of an index by its indentation.
-type yamlCutter struct {
+// lineStart is what a line seems to begin.
+type lineStart int
+
+const (
+	startsNothing lineStart = iota
+	startsChart
+	startsVersion
+)
+
+var (
+	entriesKey = regexp.MustCompile(`^["']?entries["']?\s*:\s*(#.*)?\s*$`)
+	yamlAnchor = regexp.MustCompile(`^[ -]*([^\s:]+: +)?&[\w-]+(\s|$)`)
+)
+
+// yamlOutline follows the block structure of an index by its indentation.
+type yamlOutline struct {
 	inEntries bool
 	// anchored stops the cutting: later lines may refer to earlier ones.
 	anchored bool
 	// The indentations are 0 until they are known.
 	chartIndent, versionIndent int
-	// lead is the lines that open the entries and the current chart.
-	lead []byte
 }
 
-const entriesLine = "entries:\n"
+// noVersionList is the versionIndent of a chart that is not a block sequence.
+const noVersionList = -1
 
-// before reports whether a piece may start at line, and the lines to put first.
-func (c *yamlCutter) before(line []byte) (lead []byte, ok bool) {
+func (o *yamlOutline) read(line []byte) lineStart {
 	text := bytes.TrimLeft(line, " ")
-	indent := len(line) - len(text)
-	if len(bytes.TrimSpace(text)) == 0 || text[0] == '#' || c.anchored {
-		return nil, false
+	isBlank := len(bytes.TrimSpace(text)) == 0 || text[0] == '#'
+	if isBlank || o.anchored {
+		return startsNothing
 	}
-	c.anchored = bytes.IndexByte(line, '&') >= 0 && yamlAnchor.Match(line)
+	o.anchored = bytes.IndexByte(line, '&') >= 0 && yamlAnchor.Match(line)
+
+	indent := len(line) - len(text)
 	isItem := text[0] == '-' && (len(text) == 1 || text[1] == ' ')
+	isKey := !isItem && text[0] != ':' // that begins the value of a "? key"
 	switch {
 	case indent == 0:
-		c.inEntries = entriesKey.Match(line)
-	case !c.inEntries:
-	case !isItem && (c.chartIndent == 0 || indent == c.chartIndent):
-		c.chartIndent, c.versionIndent = indent, 0
-		c.lead = fmt.Appendf(nil, "%s%s\n", entriesLine, line)
-		return []byte(entriesLine), true
-	case c.versionIndent == 0 && !isItem:
-		c.versionIndent = -1 // not a block sequence
-	case c.versionIndent == 0:
-		c.versionIndent = indent
-	case isItem && indent == c.versionIndent:
-		return c.lead, true
+		o.inEntries = entriesKey.Match(line)
+	case !o.inEntries:
+	case isKey && (o.chartIndent == 0 || indent == o.chartIndent):
+		o.chartIndent = indent
+		o.versionIndent = 0
+		return startsChart
+	case o.versionIndent == 0 && !isItem:
+		o.versionIndent = noVersionList
+	case o.versionIndent == 0:
+		o.versionIndent = indent
+	case isItem && indent == o.versionIndent:
+		return startsVersion
 	}
-	return nil, false
-}
-
-// readJSON decodes one entry at a time.
-func (b *indexBuilder) readJSON(in *bufio.Reader) error {
-	dec := json.NewDecoder(in)
-	rest := map[string]json.RawMessage{}
-	var writeErr error
-	err := eachKey(dec, func(key string) error {
-		if key != "entries" {
-			var value json.RawMessage
-			err := dec.Decode(&value)
-			rest[key] = value
-			return err
-		}
-		return eachKey(dec, func(name string) error {
-			return eachMember(dec, '[', func() error {
-				var e json.RawMessage
-				if err := dec.Decode(&e); err != nil {
-					return err
-				}
-				writeErr = b.add(name, e)
-				return writeErr
-			})
-		})
-	})
-	if writeErr != nil {
-		return writeErr
-	}
-	if err == nil {
-		header, _ := json.Marshal(rest) // its values are valid JSON
-		err = json.Unmarshal(header, &b.header)
-	}
-	if err != nil {
-		return invalidIndex(err)
-	}
-	return nil
-}
-
-// eachKey calls value for each key of an object, to decode what follows it.
-func eachKey(dec *json.Decoder, value func(key string) error) error {
-	return eachMember(dec, '{', func() error {
-		token, err := dec.Token()
-		if err != nil {
-			return err
-		}
-		key, _ := token.(string) // the decoder accepts no other key
-		return value(key)
-	})
-}
-
-// eachMember calls member until the object or array is used up. null is empty.
-func eachMember(dec *json.Decoder, open json.Delim, member func() error) error {
-	token, err := dec.Token()
-	if err != nil || token == nil {
-		return err
-	}
-	if token != open {
-		return fmt.Errorf("%v where %v belongs, at byte %d", token, open, dec.InputOffset())
-	}
-	for dec.More() {
-		if err := member(); err != nil {
-			return err
-		}
-	}
-	if _, err = dec.Token(); errors.Is(err, io.EOF) {
-		return io.ErrUnexpectedEOF
-	}
-	return err
+	return startsNothing
 }
