@@ -19,31 +19,31 @@ type Candidate struct {
 // Explain gives a reason for every tag. The admitted tags come first, best first;
 // the others follow, newest-looking first.
 func (p *Policy) Explain(tags []string) []Candidate {
-	var admitted []entry
+	var admitted []parsedTag
 	var refused []Candidate
 	blocked := false
 	for _, tag := range tags {
-		if e, fault := p.judge(tag); fault == "" {
-			admitted = append(admitted, e)
+		if t, fault := p.judge(tag); fault == "" {
+			admitted = append(admitted, t)
 		} else {
-			refused = append(refused, Candidate{tag, p.refusal(e, fault)})
+			refused = append(refused, Candidate{tag, p.refusal(t, fault)})
 			blocked = blocked || fault == reason.NotANumber
 		}
 	}
-	slices.SortFunc(admitted, func(a, b entry) int { return p.compare(&b, &a) })
+	slices.SortFunc(admitted, func(a, b parsedTag) int { return p.compare(&b, &a) })
 	slices.SortFunc(refused, func(a, b Candidate) int {
 		return cmp.Or(compareAsPeopleDo(b.Tag, a.Tag), strings.Compare(b.Tag, a.Tag))
 	})
 
 	all := make([]Candidate, 0, len(tags))
-	for i, e := range admitted {
-		why := reason.New(reason.Selected, "%s ranks highest under %s", e.tag, p)
+	for i, t := range admitted {
+		why := reason.New(reason.Selected, "%s ranks highest under %s", t.tag, p)
 		if i > 0 {
-			why = p.outranked(&e, &admitted[0])
+			why = p.outranked(&t, &admitted[0])
 		} else if blocked {
-			why = reason.New(reason.NotANumber, "%s ranks highest, but another tag is not a number, which fails the policy", e.tag)
+			why = reason.New(reason.NotANumber, "%s ranks highest, but another tag is not a number, which fails the policy", t.tag)
 		}
-		all = append(all, Candidate{e.tag, why})
+		all = append(all, Candidate{t.tag, why})
 	}
 	return append(all, refused...)
 }
@@ -70,7 +70,7 @@ func (p *Policy) Warning(chosen string) (reason.Reason, bool) {
 	if p.unknownGroup != "" {
 		return p.missingGroup(reason.UnknownGroup), true
 	}
-	if e, _ := p.read(chosen); p.rule.Descending && versionLike.MatchString(e.key) {
+	if t, _ := p.read(chosen); p.rule.Descending && versionLike.MatchString(t.key) {
 		return reason.New(reason.OldestFirst, "order: desc selects the least tag, so %s is probably the oldest", chosen).
 			WithFix("set order: asc to select the newest"), true
 	}
@@ -78,19 +78,19 @@ func (p *Policy) Warning(chosen string) (reason.Reason, bool) {
 }
 
 // judge is read with the range, and with finer codes.
-func (p *Policy) judge(tag string) (entry, reason.Code) {
-	e, fault := p.read(tag)
+func (p *Policy) judge(tag string) (parsedTag, reason.Code) {
+	t, fault := p.read(tag)
 	switch {
-	case fault == reason.NotAVersion && shortVersion.MatchString(e.key):
-		return e, reason.TooFewParts
-	case fault != "" || p.inRange(e.version):
-		return e, fault
-	case e.version.pre == "" || !p.inRange(version{core: e.version.core}):
-		return e, reason.NotInRange
-	case shortVersion.MatchString(e.key): // 1.5-alpine3.20 parses only because its suffix has a dot
-		return e, reason.TooFewParts
+	case fault == reason.NotAVersion && shortVersion.MatchString(t.key):
+		return t, reason.TooFewParts
+	case fault != "" || p.inRange(t.version):
+		return t, fault
+	case t.version.pre == "" || !p.inRange(semanticVersion{core: t.version.core}):
+		return t, reason.NotInRange
+	case shortVersion.MatchString(t.key): // 1.5-alpine3.20 parses only because its suffix has a dot
+		return t, reason.TooFewParts
 	default:
-		return e, reason.PreRelease
+		return t, reason.PreRelease
 	}
 }
 
@@ -105,16 +105,16 @@ func (p *Policy) noMatch(tags []string) error {
 	if len(tags) == 0 {
 		return reason.New(reason.NoTags, "the repository has no tags").WithFix("push one, or check the name").Err(ErrNoMatch)
 	}
-	var closest entry
+	var closest parsedTag
 	furthest := -1
 	for _, tag := range tags {
-		e, fault := p.judge(tag)
+		t, fault := p.judge(tag)
 		step := slices.Index(closeness, fault)
-		if fault == reason.TooFewParts && !p.inRange(padded(e.key)) {
+		if fault == reason.TooFewParts && !p.inRange(padded(t.key)) {
 			step = slices.Index(closeness, reason.NotAVersion)
 		}
 		if cmp.Or(cmp.Compare(step, furthest), compareAsPeopleDo(tag, closest.tag), strings.Compare(tag, closest.tag)) > 0 {
-			closest, furthest = e, step
+			closest, furthest = t, step
 		}
 	}
 	r := p.refusal(p.judge(closest.tag))
@@ -129,48 +129,47 @@ func (p *Policy) noMatch(tags []string) error {
 }
 
 // subject names a tag, with its key where that differs.
-func (e *entry) subject() string {
-	if e.key == e.tag {
-		return e.tag
+func (t *parsedTag) subject() string {
+	if t.key == t.tag {
+		return t.tag
 	}
-	return fmt.Sprintf("%s (read as %q)", e.tag, e.key)
+	return fmt.Sprintf("%s (read as %q)", t.tag, t.key)
 }
 
-func (p *Policy) refusal(e entry, fault reason.Code) reason.Reason {
+func (p *Policy) refusal(t parsedTag, fault reason.Code) reason.Reason {
 	switch fault {
 	case reason.SignatureTag:
-		return reason.New(fault, "%s holds a signature or an attestation, not an image", e.tag)
+		return reason.New(fault, "%s holds a signature or an attestation, not an image", t.tag)
 	case reason.TagExcluded:
-		return reason.New(fault, "%s matches the exclusion '%s'", e.tag, p.exclude.match(e.tag)).
+		return reason.New(fault, "%s matches the exclusion '%s'", t.tag, p.exclude.match(t.tag)).
 			WithFix("narrow that entry of the ImageRepository's exclusionList")
 	case reason.FilteredOut:
-		return reason.New(fault, "%s does not match the filter pattern '%s'", e.tag, p.rule.Pattern).
+		return reason.New(fault, "%s does not match the filter pattern '%s'", t.tag, p.rule.Pattern).
 			WithFix("widen filterTags.pattern")
 	case reason.EmptyExtract:
-		return reason.New(fault, "the extract '%s' is empty for %s", p.rule.Extract, e.tag).
+		return reason.New(fault, "the extract '%s' is empty for %s", p.rule.Extract, t.tag).
 			WithFix("extract a group that takes part in every match")
 	case reason.NotANumber:
-		return reason.New(fault, "%s is not a number, and one such tag fails a numerical policy", e.subject()).
+		return reason.New(fault, "%s is not a number, and one such tag fails a numerical policy", t.subject()).
 			WithFix(`set filterTags so that only digits are compared, for example {pattern: '^\d+$'}`)
 	case reason.TooFewParts:
-		return tooFewParts(e)
+		return tooFewParts(t)
 	case reason.PreRelease:
-		return preRelease(e)
+		return preRelease(t)
 	case reason.NotInRange:
-		return reason.New(fault, "%s is outside the range %s", e.subject(), p.rule.Range).
-			WithFix("widen the range, for example to '%s || ^%s'", p.rule.Range, e.version.floor())
+		return reason.New(fault, "%s is outside the range %s", t.subject(), p.rule.Range).
+			WithFix("widen the range, for example to '%s || ^%s'", p.rule.Range, t.version.floor())
 	default:
-		return notAVersion(e)
+		return notAVersion(t)
 	}
 }
 
-func (p *Policy) outranked(e, best *entry) reason.Reason {
-	if p.compareValues(e, best) == 0 {
-		return reason.New(reason.LostTie, "%s ties with %s, and ties always go the same way", e.subject(), best.tag).
-			WithFix("set filterTags so that only one of them matches")
+func (p *Policy) outranked(t, best *parsedTag) reason.Reason {
+	if p.compareValues(t, best) == 0 {
+		return p.lostTie(t, best)
 	}
-	lower := reason.New(reason.RanksLower, "%s ranks below %s", e.subject(), best.tag)
-	if compareAsPeopleDo(e.key, best.key) <= 0 {
+	lower := reason.New(reason.RanksLower, "%s ranks below %s", t.subject(), best.tag)
+	if compareAsPeopleDo(t.key, best.key) <= 0 {
 		return lower
 	}
 	surprise := func(why, fix string) reason.Reason {
@@ -185,10 +184,22 @@ func (p *Policy) outranked(e, best *entry) reason.Reason {
 	case p.rule.Kind == Alphabetical:
 		return surprise("they are compared as text, byte by byte",
 			"use a numerical or semver policy, or pad the numbers with zeros")
-	case e.version.core == best.version.core && best.version.pre != "":
-		return surprise(fmt.Sprintf("pre-releases are compared as text, so %s sorts above %s", best.version.pre, e.version.pre),
+	case t.version.core == best.version.core && best.version.pre != "":
+		return surprise(fmt.Sprintf("pre-releases are compared as text, so %s sorts above %s", best.version.pre, t.version.pre),
 			`put a dot before the number, as in rc.10, or set filterTags {pattern: '^(.*-[a-z]+)(\d+)$', extract: '${1}.${2}'}`)
 	default:
 		return lower
 	}
+}
+
+func (p *Policy) lostTie(t, best *parsedTag) reason.Reason {
+	why := "and ties always go the same way"
+	switch {
+	case p.compareDates(t, best) != 0:
+		why = "which was published later"
+	case p.compareBuilds(t, best) != 0:
+		why = "whose build metadata is higher"
+	}
+	return reason.New(reason.LostTie, "%s ties with %s, %s", t.subject(), best.tag, why).
+		WithFix("set filterTags so that only one of them matches")
 }

@@ -12,6 +12,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/Masterminds/semver/v3"
 
@@ -47,6 +48,7 @@ type Rule struct {
 	// Exclude holds unanchored regular expressions that a tag must not match.
 	Exclude []string
 	// Chart reads "_" as "+", as Helm does with the tags of an OCI repository.
+	// Equal versions then go by their build metadata, with +11 above +9.
 	Chart bool
 }
 
@@ -58,6 +60,8 @@ type Policy struct {
 	exclude exclusions
 	// unknownGroup is a name in the extract that the pattern lacks.
 	unknownGroup string
+	// published is nil unless dates break ties.
+	published func(tag string) time.Time
 }
 
 // New compiles a rule. Its errors carry a [reason.Reason].
@@ -96,10 +100,19 @@ func invalid(message, fix string) error {
 	return reason.Reason{Code: reason.InvalidRule, Message: message, Fix: fix}.Err(nil)
 }
 
+// ByDate returns a copy of the policy in which, of equal versions, the one that was
+// published later wins. It asks published only about tags that tie. The zero time
+// stands for an unknown date, which loses to any other.
+func (p *Policy) ByDate(published func(tag string) time.Time) *Policy {
+	dated := *p
+	dated.published = published
+	return &dated
+}
+
 // Admits reports whether tag passes the exclusions, the filter and the range.
 func (p *Policy) Admits(tag string) bool {
-	e, fault := p.read(tag)
-	return fault == "" && p.inRange(e.version)
+	t, fault := p.read(tag)
+	return fault == "" && p.inRange(t.version)
 }
 
 // Compare is positive if the policy prefers a, negative if it prefers b, and
@@ -119,48 +132,48 @@ func (p *Policy) Compare(a, b string) int {
 	return p.compare(&x, &y)
 }
 
-// entry is a tag as a policy reads it.
-type entry struct {
+// parsedTag is a tag as a policy reads it.
+type parsedTag struct {
 	tag string
 	// key is what the filter extracts.
 	key     string
-	version version
+	version semanticVersion
 }
 
 // read takes a tag through every step but the range. The code names the step
 // that it failed, and is empty if it failed none.
-func (p *Policy) read(tag string) (entry, reason.Code) {
-	e := entry{tag: tag, key: tag}
+func (p *Policy) read(tag string) (parsedTag, reason.Code) {
+	t := parsedTag{tag: tag, key: tag}
 	if IsSignatureTag(tag) {
-		return e, reason.SignatureTag
+		return t, reason.SignatureTag
 	}
 	if p.exclude.match(tag) != nil {
-		return e, reason.TagExcluded
+		return t, reason.TagExcluded
 	}
 	if p.rule.Chart {
-		e.key = strings.ReplaceAll(tag, "_", "+")
+		t.key = strings.ReplaceAll(tag, "_", "+")
 	}
 	var ok bool
-	if e.key, ok = p.extract(e.key); !ok {
-		return e, reason.FilteredOut
+	if t.key, ok = p.extract(t.key); !ok {
+		return t, reason.FilteredOut
 	}
 	switch {
 	case p.rule.Kind == Numerical:
-		if _, ok = parseNumber(e.key); !ok {
-			return e, reason.NotANumber
+		if _, ok = parseNumber(t.key); !ok {
+			return t, reason.NotANumber
 		}
-	case e.key == "":
-		return e, reason.EmptyExtract
+	case t.key == "":
+		return t, reason.EmptyExtract
 	case p.rule.Kind == Semver:
-		if e.version, ok = parseVersion(e.key); !ok {
-			return e, reason.NotAVersion
+		if t.version, ok = parseVersion(t.key); !ok {
+			return t, reason.NotAVersion
 		}
 	}
-	return e, ""
+	return t, ""
 }
 
 // inRange is the costly step, so callers put it off for as long as they can.
-func (p *Policy) inRange(v version) bool {
+func (p *Policy) inRange(v semanticVersion) bool {
 	if p.within == nil {
 		return true
 	}
@@ -170,12 +183,34 @@ func (p *Policy) inRange(v version) bool {
 	return p.within.Check(semver.New(v.core[0], v.core[1], v.core[2], v.pre, ""))
 }
 
-// compare breaks ties as Flux does on an unfiltered list: equal versions go to
-// the greater key, equal numbers to the lesser, and equal keys to the lesser tag.
-func (p *Policy) compare(a, b *entry) int {
+// compare is the policy's total order.
+func (p *Policy) compare(a, b *parsedTag) int {
 	if c := p.compareValues(a, b); c != 0 {
 		return c
 	}
+	return cmp.Or(p.compareDates(a, b), p.compareBuilds(a, b), p.compareSpellings(a, b))
+}
+
+func (p *Policy) compareDates(a, b *parsedTag) int {
+	if p.published == nil {
+		return 0
+	}
+	return p.published(a.tag).Compare(p.published(b.tag))
+}
+
+// compareBuilds orders a chart's build metadata. A version without any ranks lowest.
+func (p *Policy) compareBuilds(a, b *parsedTag) int {
+	if !p.rule.Chart {
+		return 0
+	}
+	_, x, _ := strings.Cut(a.key, "+")
+	_, y, _ := strings.Cut(b.key, "+")
+	return compareNaturally(x, y)
+}
+
+// compareSpellings breaks ties as Flux does on an unfiltered list: equal versions go
+// to the greater key, equal numbers to the lesser, and equal keys to the lesser tag.
+func (p *Policy) compareSpellings(a, b *parsedTag) int {
 	byKey := strings.Compare(a.key, b.key)
 	if p.rule.Kind == Numerical {
 		byKey = -byKey
@@ -183,7 +218,7 @@ func (p *Policy) compare(a, b *entry) int {
 	return cmp.Or(byKey, strings.Compare(b.tag, a.tag))
 }
 
-func (p *Policy) compareValues(a, b *entry) int {
+func (p *Policy) compareValues(a, b *parsedTag) int {
 	if p.rule.Descending {
 		a, b = b, a
 	}

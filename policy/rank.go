@@ -12,15 +12,15 @@ import (
 //
 // As in Flux, one tag that passes the filter and is no number fails a Numerical rule.
 func (p *Policy) Best(tags []string) (string, error) {
-	var best entry
+	var best parsedTag
 	found := false
 	for _, tag := range tags {
-		e, fault := p.read(tag)
+		t, fault := p.read(tag)
 		if fault == reason.NotANumber {
 			return "", p.noMatch(tags)
 		}
-		if fault == "" && (!found || p.compare(&e, &best) > 0) && p.inRange(e.version) {
-			best, found = e, true
+		if fault == "" && (!found || p.compare(&t, &best) > 0) && p.inRange(t.version) {
+			best, found = t, true
 		}
 	}
 	if !found {
@@ -42,9 +42,9 @@ func (p *Policy) Rank(tags []string) (iter.Seq[string], error) {
 			return
 		}
 		for rest := p.below(best, tags); rest.Len() > 0; {
-			e := rest.entries[0]
+			t := rest.tags[0]
 			heap.Pop(rest)
-			if p.inRange(e.version) && !yield(e.tag) {
+			if p.inRange(t.version) && !yield(t.tag) {
 				return
 			}
 		}
@@ -54,29 +54,29 @@ func (p *Policy) Rank(tags []string) (iter.Seq[string], error) {
 // below returns a heap of the readable tags that rank below top.
 func (p *Policy) below(top string, tags []string) *ranking {
 	limit, _ := p.read(top)
-	r := &ranking{policy: p, entries: make([]entry, 0, len(tags))}
+	r := &ranking{policy: p, tags: make([]parsedTag, 0, len(tags))}
 	for _, tag := range tags {
-		if e, fault := p.read(tag); fault == "" && p.compare(&e, &limit) < 0 {
-			r.entries = append(r.entries, e)
+		if t, fault := p.read(tag); fault == "" && p.compare(&t, &limit) < 0 {
+			r.tags = append(r.tags, t)
 		}
 	}
 	heap.Init(r)
 	return r
 }
 
-// ranking is a [heap.Interface] with the best entry first.
+// ranking is a [heap.Interface] with the best tag first.
 type ranking struct {
-	policy  *Policy
-	entries []entry
+	policy *Policy
+	tags   []parsedTag
 }
 
-func (r *ranking) Len() int           { return len(r.entries) }
-func (r *ranking) Less(i, j int) bool { return r.policy.compare(&r.entries[i], &r.entries[j]) > 0 }
-func (r *ranking) Swap(i, j int)      { r.entries[i], r.entries[j] = r.entries[j], r.entries[i] }
-func (r *ranking) Push(e any)         { r.entries = append(r.entries, e.(entry)) }
+func (r *ranking) Len() int           { return len(r.tags) }
+func (r *ranking) Less(i, j int) bool { return r.policy.compare(&r.tags[i], &r.tags[j]) > 0 }
+func (r *ranking) Swap(i, j int)      { r.tags[i], r.tags[j] = r.tags[j], r.tags[i] }
+func (r *ranking) Push(t any)         { r.tags = append(r.tags, t.(parsedTag)) }
 
-// Pop returns nothing, to spare an allocation: read the first entry beforehand.
+// Pop returns nothing, to spare an allocation: read the first tag beforehand.
 func (r *ranking) Pop() any {
-	r.entries = r.entries[:len(r.entries)-1]
+	r.tags = r.tags[:len(r.tags)-1]
 	return nil
 }

@@ -9,8 +9,8 @@ import (
 	"github.com/Masterminds/semver/v3"
 )
 
-// version is a semantic version without its build metadata.
-type version struct {
+// semanticVersion is a semantic version without its build metadata.
+type semanticVersion struct {
 	core [3]uint64
 	pre  string
 }
@@ -18,7 +18,7 @@ type version struct {
 // parseVersion accepts what [semver.NewVersion] accepts, if it has two dots.
 // That function runs a regular expression and allocates, which a million tags
 // cannot afford; a fuzz test holds the two together.
-func parseVersion(s string) (v version, ok bool) {
+func parseVersion(s string) (v semanticVersion, ok bool) {
 	rest, parts := strings.TrimPrefix(s, "v"), 0
 	for more := true; more; parts++ {
 		digits := 0
@@ -26,15 +26,15 @@ func parseVersion(s string) (v version, ok bool) {
 			digits++
 		}
 		if parts == len(v.core) || digits == 0 {
-			return version{}, false
+			return semanticVersion{}, false
 		}
 		if v.core[parts], ok = valueOf(rest[:digits]); !ok {
-			return version{}, false
+			return semanticVersion{}, false
 		}
 		rest, more = strings.CutPrefix(rest[digits:], ".")
 	}
 	if len(s) > semver.MaxVersionLen || parts < len(v.core) && strings.Count(s, ".") < 2 {
-		return version{}, false
+		return semanticVersion{}, false
 	}
 	if rest == "" {
 		return v, true
@@ -42,7 +42,7 @@ func parseVersion(s string) (v version, ok bool) {
 	rest, build, hasBuild := strings.Cut(rest, "+")
 	pre, hasPre := strings.CutPrefix(rest, "-")
 	if hasBuild && !validIdentifiers(build, true) || rest != "" && (!hasPre || !validIdentifiers(pre, false)) {
-		return version{}, false
+		return semanticVersion{}, false
 	}
 	v.pre = pre
 	return v, true
@@ -83,7 +83,7 @@ func valueOf(digits string) (uint64, bool) {
 	return n, err == nil
 }
 
-func (v version) compare(o version) int {
+func (v semanticVersion) compare(o semanticVersion) int {
 	if c := slices.Compare(v.core[:], o.core[:]); c != 0 {
 		return c
 	}
@@ -154,10 +154,14 @@ func compareDigits(a, b string) int {
 	return cmp.Or(cmp.Compare(len(a), len(b)), strings.Compare(a, b))
 }
 
-// compareAsPeopleDo reads each run of digits as a number, and ignores the "v" of
-// a version. It ranks nothing: it tells which tags a person may have expected.
+// compareAsPeopleDo is the natural order, without the "v" of a version. It ranks
+// nothing: it tells which tags a person may have expected.
 func compareAsPeopleDo(a, b string) int {
-	a, b = trimV(a), trimV(b)
+	return compareNaturally(trimV(a), trimV(b))
+}
+
+// compareNaturally reads each run of digits as a number.
+func compareNaturally(a, b string) int {
 	for a != "" && b != "" {
 		x, y := leadingRun(a), leadingRun(b)
 		c := strings.Compare(x, y)

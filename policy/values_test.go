@@ -20,7 +20,7 @@ func FuzzVersionsAgreeWithTheLibrary(f *testing.F) {
 		f.Add(a, "1.2.3-rc.2")
 	}
 	f.Fuzz(func(t *testing.T, a, b string) {
-		parse := func(s string) (version, *semver.Version) {
+		parse := func(s string) (semanticVersion, *semver.Version) {
 			got, ok := parseVersion(s)
 			want, err := semver.NewVersion(s)
 			if ok != (err == nil && strings.Count(s, ".") >= 2) {
@@ -29,7 +29,7 @@ func FuzzVersionsAgreeWithTheLibrary(f *testing.F) {
 			if !ok {
 				return got, nil
 			}
-			if got != (version{[3]uint64{want.Major(), want.Minor(), want.Patch()}, want.Prerelease()}) {
+			if got != (semanticVersion{[3]uint64{want.Major(), want.Minor(), want.Patch()}, want.Prerelease()}) {
 				t.Fatalf("parseVersion(%q) = %v; want %v", s, got, want)
 			}
 			return got, want
