@@ -1,59 +1,82 @@
 package marker
 
 import (
-	"crypto/sha256"
+	"bytes"
+	"errors"
 	"regexp"
-	"strings"
 
-	"github.com/tagtide/tagtide/internal/support/yamltext"
+	"github.com/tagtide/tagtide/internal/support/dockerfile"
 	"github.com/tagtide/tagtide/reason"
 )
 
 var (
-	// instruction captures the image of a FROM, or the default of a lone ARG.
-	instruction          = regexp.MustCompile(`(?i)^\s*(?:FROM\s+(?:--\S+\s+)*([^\s\\-]\S*)(?:\s|$)|ARG\s+\w+=("[^"]*"|'[^']*'|[^\s"']*)\s*$)`)
-	commentedInstruction = regexp.MustCompile(`(?i)^\s*#+\s*(FROM|ARG)\s`)
+	commentedInstruction = regexp.MustCompile(`(?i)^[ \t]*#+[ \t]*(FROM|ARG)\s`)
 
-	notAboveInstruction = reason.New(reason.MarkerMisplaced, "the marker is not on the line above a FROM, or above an ARG with one default value").
-				WithFix("move it there: a Dockerfile has no comments at the end of a line")
+	notAboveInstruction = reason.New(reason.MarkerMisplaced,
+		"the marker is not on the line above a FROM, or above an ARG with one default value").
+		WithFix("move it there: a Dockerfile has no comments at the end of a line")
+	inHeredoc = reason.New(reason.MarkerInBlockScalar,
+		"the marker is inside a heredoc, where it is text and not a comment").
+		WithFix("give the value an ARG before the heredoc, and mark that")
 )
 
 func readDockerfile(data []byte) ([]sighting, fingerprint) {
+	file, err := dockerfile.Parse(data)
+	if limit, isPastLimit := errors.AsType[dockerfile.LimitError](err); isPastLimit {
+		return unreadable(data, tooLarge("%s", limit)), fingerprint{}
+	} else if err != nil {
+		// The parser's message can quote a line, which may hold a secret.
+		problem := reason.New(reason.FileUnparsable, "the file does not parse as a Dockerfile").
+			WithFix(`run "docker build --check" to see why`)
+		return unreadable(data, problem), fingerprint{}
+	}
 	var seen []sighting
+	var lastMarked *dockerfile.Instruction
 	for l, at := range mentions(data) {
-		comment, ok := apparentMarker(l.text)
-		next := lineAt(data, l.next)
-		ownLine := strings.HasPrefix(strings.TrimSpace(l.text), "#")
-		if !ok || ownLine && commentedInstruction.MatchString(next.text) {
+		s, isMeant := deadSighting(l, at, notAboveInstruction)
+		within := file.At(at)
+		inText := within != nil && at >= within.HeredocStart
+		isComment := isDockerfileComment(data, l)
+		if !isMeant || !inText && isComment && commentedInstruction.MatchString(lineAt(data, l.next).text) {
 			continue
 		}
-		s := sighting{offset: at, comment: comment}
-		if match := instruction.FindStringSubmatchIndex(next.text); ownLine && match != nil {
-			s.setValue(data, next.start+max(match[2], match[4]), next.start+max(match[3], match[5]))
-		} else {
-			s.problem = notAboveInstruction
+		below := file.At(l.next)
+		switch {
+		case inText:
+			s.problem = inHeredoc
+		case !isComment || !isMarkedFrom(data, l.next, below):
+		case below == lastMarked:
+			s.problem = markedTwice
+		default:
+			lastMarked = below
+			s.problem = reason.Reason{}
+			s.setValue(data, valueOf(below))
 		}
 		seen = append(seen, s)
 	}
 	return seen, bytesAround(data, seen)
 }
 
-// setValue points s at a word or a quoted string.
-func (s *sighting) setValue(data []byte, start, end int) {
-	s.value = string(data[start:end])
-	s.site = site{start: start, end: end, raw: s.value}
-	if n := len(s.value); n >= 2 && s.value[0] == s.value[n-1] && strings.ContainsAny(s.value[:1], `"'`) {
-		s.site.quote, s.value = s.value[:1], s.value[1:n-1]
-	}
+// isDockerfileComment reports whether l is a comment, and a whole line to Docker, which ends one only at "\n".
+func isDockerfileComment(data []byte, l line) bool {
+	isWholeLine := (l.start == textStart(data) || data[l.start-1] == '\n') && data[l.next-1] == '\n'
+	return isWholeLine && bytes.HasPrefix(bytes.TrimSpace(data[l.start:l.end]), []byte("#"))
 }
 
-// bytesAround hashes a file without its marked values.
-func bytesAround(data []byte, seen []sighting) fingerprint {
-	var blanks []yamltext.Edit
-	for _, s := range seen {
-		if s.problem.Code == "" {
-			blanks = append(blanks, yamltext.Edit{Start: s.site.start, End: s.site.end, Text: "\x00"})
-		}
+// isMarkedFrom reports whether the line that starts at an offset opens an instruction with a value,
+// or, in a continued instruction, holds that value.
+func isMarkedFrom(data []byte, start int, instruction *dockerfile.Instruction) bool {
+	if instruction == nil || instruction.Value == nil {
+		return false
 	}
-	return sha256.Sum256(yamltext.Splice(data, blanks))
+	holdsValue := start <= instruction.Value.Start && instruction.Value.Start <= endOfLine(data, start)
+	return instruction.Start == start || holdsValue
+}
+
+func valueOf(instruction *dockerfile.Instruction) literal {
+	value := literal{start: instruction.Value.Start, end: instruction.Value.End}
+	if instruction.FromStage {
+		value.role = asKey
+	}
+	return value
 }

@@ -117,7 +117,7 @@ values = <<-EOT
   EOT
 tag = var.tag # «web:tag»
 version = "~> 6.0" # «chart»
-image = "${var.registry}/x:1" # «web»`, "2:updated 3:updated 10:MarkerInBlockScalar 12:MarkerMisplaced 13:ValueIsRange 14:ValueMismatch"},
+other = "${var.registry}/x:1" # «web»`, "2:updated 3:updated 10:MarkerInBlockScalar 12:MarkerMisplaced 13:ValueIsRange 14:ValueMismatch"},
 	{"TOML", "a.toml", "a = '‹1→1.10›' # «float:tag»\nb = \"\"\"\nc = \"1\" # «web:tag»\n\"\"\"\nd = 1 # «web:tag»\n", "1:updated 3:MarkerInBlockScalar 5:MarkerMisplaced"},
 	{"Jsonnet", "a.libsonnet", "local a = '‹1→1.10›';  // «float:tag»\n{\n  b:: \"‹x:1→WEB:1.10.0›\", # «web»\n  c: host + 'x:1', // «web»\n  d: |||\n    e: '1' // «web:tag»\n  |||,\n}\n", "1:updated 3:updated 4:MarkerMisplaced 6:MarkerInBlockScalar"},
 	{"Jsonnet calls", "a.jsonnet", "c.new('web', '‹x:1→WEB:1.10.0›') + // «web»\nc.withTag(f('‹1→1.10›')), // «float:tag»\n'1' + // «web:tag»\nx", "1:updated 2:updated 3:MarkerMisplaced"},

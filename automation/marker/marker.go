@@ -104,8 +104,8 @@ type Group struct {
 	Refusal reason.Reason
 
 	// tags lists, for a digest with no tag in its own document, the file's groups
-	// that may be its tag. It stays while one of them does.
-	tags []int
+	// that may be its tag. It stays while one of them does. Digests share lists.
+	tags *[]int
 }
 
 // File is what [Scan] found. It holds none of the file's bytes and is never

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -28,48 +27,80 @@ type move struct {
 // about held and refused groups too, and about each name and tag of a group in
 // which they differ: that group moves only if all of them may.
 func (f File) Plan(decide func(Group) Decision) Plan {
-	decisions, values := make([]Decision, len(f.Groups)), make([][]string, len(f.Groups))
+	decisions := make([]Decision, len(f.Groups))
+	values := make([][]string, len(f.Groups))
+	count := len(f.Dead)
 	for i := range f.Groups {
-		g := &f.Groups[i]
-		if decisions[i] = g.ask(decide); decisions[i].State == "" {
-			var refusal reason.Reason
-			if values[i], refusal = g.valuesFor(decisions[i].To); refusal.Code != "" {
-				decisions[i] = Decision{State: Held, Reason: refusal}
-			}
-		}
+		decisions[i], values[i] = f.Groups[i].settle(decide)
+		count += len(f.Groups[i].Markers)
 	}
-	p := Plan{file: f, Outcomes: slices.Clone(f.Dead)}
+	f.holdDigests(decisions)
+
+	p := Plan{file: f, Outcomes: slices.Grow(slices.Clone(f.Dead), count-len(f.Dead))}
 	for i := range f.Groups {
-		g, d := &f.Groups[i], decisions[i]
-		if at := slices.IndexFunc(g.tags, func(tag int) bool { return decisions[tag].State != "" }); at >= 0 && d.State == "" {
-			d = Decision{State: Held, Reason: decisions[g.tags[at]].Reason}
-			d.Reason.Message = fmt.Sprintf("the digest does not move without the tag on line %d: %s", f.Groups[g.tags[at]].Markers[0].Line, cmp.Or(d.Reason.Message, "that is held"))
-		}
-		p.add(g, d, values[i])
+		p.add(&f.Groups[i], decisions[i], values[i])
 	}
 	slices.SortStableFunc(p.Outcomes, func(a, b Outcome) int { return a.Line - b.Line })
 	return p
 }
 
+// settle returns what becomes of g and, if it is written, the new value of each marker.
+func (g *Group) settle(decide func(Group) Decision) (Decision, []string) {
+	d := g.ask(decide)
+	if d.State != "" {
+		return d, nil
+	}
+	values, refusal := g.valuesFor(d.To)
+	if refusal.Code != "" {
+		return Decision{State: Held, Reason: refusal}, nil
+	}
+	return d, values
+}
+
+// holdDigests holds each digest of which a tag in another document stays.
+func (f File) holdDigests(decisions []Decision) {
+	stays := func(group int) bool { return decisions[group].State != "" }
+	firstToStay := map[*[]int]int{}
+	for i := range f.Groups {
+		tags := f.Groups[i].tags
+		if tags == nil || stays(i) {
+			continue
+		}
+		at, isKnown := firstToStay[tags]
+		if !isKnown {
+			at = slices.IndexFunc(*tags, stays)
+			firstToStay[tags] = at
+		}
+		if at < 0 {
+			continue
+		}
+		tag := (*tags)[at]
+		why := decisions[tag].Reason
+		why.Message = fmt.Sprintf("the digest does not move without the tag on line %d: %s",
+			f.Groups[tag].Markers[0].Line, cmp.Or(why.Message, "that is held"))
+		decisions[i] = Decision{State: Held, Reason: why}
+	}
+}
+
 func (g *Group) ask(decide func(Group) Decision) Decision {
 	d := decide(*g)
 	for _, ref := range g.otherReadings() {
-		if d.State == "" {
-			other := *g
-			other.Current = ref
-			next := decide(other)
-			next.Reason = cmp.Or(next.Reason, d.Reason)
-			d = next
+		if d.State != "" {
+			break
 		}
+		other := *g
+		other.Current = ref
+		next := decide(other)
+		next.Reason = cmp.Or(next.Reason, d.Reason)
+		d = next
 	}
-	if d.State == Dead {
+	holder := slices.IndexFunc(g.Markers, func(m Marker) bool { return m.hold })
+	if d.State == Dead || holder < 0 {
 		return d
 	}
-	if i := slices.IndexFunc(g.Markers, func(m Marker) bool { return m.hold }); i >= 0 {
-		return Decision{State: Held, Reason: reason.New(reason.MarkerHold, `the marker on line %d says "hold": "true"`, g.Markers[i].Line).
-			WithFix("remove the hold to follow the policy again")}
-	}
-	return d
+	why := reason.New(reason.MarkerHold, `the marker on line %d says "hold": "true"`, g.Markers[holder].Line).
+		WithFix("remove the hold to follow the policy again")
+	return Decision{State: Held, Reason: why}
 }
 
 // otherReadings returns what else the markers may say, apart from g.Current:
@@ -78,14 +109,12 @@ func (g *Group) otherReadings() (refs []Ref) {
 	if len(g.Markers) == 1 {
 		return nil
 	}
-	names, tags := []string{g.Current.Name}, []string{g.Current.Tag}
-	for i := range g.Markers {
-		if name := g.Markers[i].ref.Name; name != "" && !slices.Contains(names, name) {
-			names = append(names, name)
-		}
-		if tag := g.Markers[i].ref.Tag; tag != "" && !slices.Contains(tags, tag) {
-			tags = append(tags, tag)
-		}
+	names, tags := g.names(), g.tagTexts()
+	if len(names) == 0 || len(names) > maxNames {
+		names = []string{g.Current.Name}
+	}
+	if len(tags) == 0 {
+		tags = []string{g.Current.Tag}
 	}
 	for _, name := range names {
 		for _, tag := range tags {
@@ -103,7 +132,8 @@ func (p *Plan) add(g *Group, d Decision, values []string) {
 			o.To = d.To
 		}
 		if d.State == "" && !g.Markers[i].says(values[i]) {
-			o.State, o.New, changes = Updated, values[i], true
+			o.State, o.New = Updated, values[i]
+			changes = true
 		}
 		p.Outcomes = append(p.Outcomes, o)
 	}
@@ -117,7 +147,8 @@ func (g *Group) valuesFor(to Ref) ([]string, reason.Reason) {
 	values := make([]string, len(g.Markers))
 	for i := range g.Markers {
 		value, refusal := g.Markers[i].valueFor(to)
-		if refusal.Code != "" || g.Refusal.Code != "" && !g.Markers[i].says(value) {
+		isRefusedChange := g.Refusal.Code != "" && !g.Markers[i].says(value)
+		if refusal.Code != "" || isRefusedChange {
 			return nil, cmp.Or(g.Refusal, refusal)
 		}
 		values[i] = value
@@ -138,55 +169,3 @@ func (f File) outcome(m *Marker, state State, why reason.Reason) Outcome {
 
 // Changes reports whether the plan edits the file.
 func (p Plan) Changes() bool { return len(p.moves) > 0 }
-
-// Apply returns the edited file and the final outcomes; data, the bytes that
-// were scanned, is not changed. It parses the result, and holds each group for
-// which that shows any difference beyond the values that were meant.
-func (p Plan) Apply(data []byte) ([]byte, []Outcome) {
-	if !p.Changes() {
-		return data, p.Outcomes
-	}
-	if edited, ok := p.file.edit(data, p.moves); ok {
-		return edited, p.Outcomes
-	}
-	result, outcomes := data, slices.Clone(p.Outcomes)
-	var proven []move
-	for _, mv := range p.moves {
-		if edited, ok := p.file.edit(data, append(proven, mv)); ok {
-			result, proven = edited, append(proven, mv)
-			continue
-		}
-		for _, m := range mv.markers {
-			i := slices.IndexFunc(outcomes, func(o Outcome) bool { return o.Line == m.Line && o.Setter == m.setter })
-			outcomes[i] = p.file.outcome(&m, Held, reason.New(reason.EditUnproven, "after the edit, the file differed in more than the marked value").
-				WithFix("write the value as a quoted string on one line"))
-		}
-	}
-	return result, outcomes
-}
-
-// edit makes the moves and reports whether the result is proven.
-func (f File) edit(data []byte, moves []move) ([]byte, bool) {
-	want := slices.Clone(f.values)
-	var edits []yamltext.Edit
-	for _, mv := range moves {
-		for i, m := range mv.markers {
-			if m.site.end > len(data) || string(data[m.site.start:m.site.end]) != m.site.raw {
-				return nil, false
-			}
-			if !m.says(mv.values[i]) {
-				edits = append(edits, yamltext.Edit{Start: m.site.start, End: m.site.end, Text: m.site.spell(mv.values[i])})
-				at, _ := slices.BinarySearchFunc(want, m.site.start, func(v placedValue, start int) int { return v.start - start })
-				want[at].value = mv.values[i]
-			}
-		}
-	}
-	edited := yamltext.Splice(data, edits)
-	after := Scan(f.Path, edited)
-	return edited, after.rest == f.rest && slices.EqualFunc(after.values, want, func(a, b placedValue) bool { return a.value == b.value })
-}
-
-type placedValue struct {
-	start int
-	value string
-}

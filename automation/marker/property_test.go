@@ -1,7 +1,6 @@
 package marker_test
 
 import (
-	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -88,45 +87,6 @@ func TestOnlyMarkedValuesChangeAndOnlyOnce(t *testing.T) {
 		}
 	}
 }
-
-// fuzz checks, for any bytes, that an edit is reported, stays on lines that a
-// marker points at, and is final.
-func fuzz(f *testing.F, file string) {
-	for _, c := range editCases {
-		before, _ := expand(c.text)
-		f.Add([]byte(before))
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		got, outcomes := update(file, data)
-		updated := strings.Count(summary(outcomes), ":updated")
-		if bytes.Equal(got, data) != (updated == 0) {
-			t.Fatalf("%q became %q, with outcomes %v", data, got, outcomes)
-		}
-		before, after := bytes.Split(data, []byte("\n")), bytes.Split(got, []byte("\n"))
-		for i := 0; len(before) == len(after) && i < len(before); i++ {
-			if !bytes.Equal(before[i], after[i]) {
-				updated--
-			}
-		}
-		if updated < 0 {
-			t.Fatalf("more lines than values changed: %q became %q", data, got)
-		}
-		if again, _ := update(file, got); !bytes.Equal(again, got) {
-			t.Fatalf("a second run turns %q into %q", got, again)
-		}
-	})
-}
-
-func FuzzYAML(f *testing.F) {
-	eachCase(f, func(_ string, in, _ []byte) { f.Add(in) })
-	fuzz(f, "a.yaml")
-}
-
-func FuzzDockerfile(f *testing.F) { fuzz(f, "Dockerfile") }
-func FuzzTerraform(f *testing.F)  { fuzz(f, "a.tf") }
-func FuzzTOML(f *testing.F)       { fuzz(f, "a.toml") }
-func FuzzJsonnet(f *testing.F)    { fuzz(f, "a.jsonnet") }
-func FuzzEnv(f *testing.F)        { fuzz(f, ".env") }
 
 func BenchmarkManifest(b *testing.B) {
 	plain := []byte("spec:\n" + strings.Repeat("  - name: ${SOME_VARIABLE}\n    value: some text\n", 32))

@@ -5,9 +5,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"iter"
-	"path"
 	"slices"
-	"strings"
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
@@ -16,9 +14,6 @@ import (
 	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
 )
-
-// A reader finds the comments of one file format that mention a policy.
-type reader func(data []byte) ([]sighting, fingerprint)
 
 // fingerprint is a hash of all that a file says apart from its marked values.
 type fingerprint [sha256.Size]byte
@@ -42,98 +37,74 @@ type site struct {
 	start, end int
 	raw        string // the bytes from start to end
 	quote      string // that surrounds the value
-	plain      bool   // YAML infers the value's type from its text
-	pad        bool   // the value is left out, and needs a space before it
+	role       role
+	plain      bool // YAML infers the value's type from its text
+	pad        bool // the value is left out, and needs a space before it
 	null       bool
 	nameOnly   bool // its key asks for an image's name alone
 	ociTag     bool // a chart version here is an OCI tag
 }
 
-// Handles reports whether a file with this slash-separated path can hold
-// markers. Without allTypes, only the YAML files that Flux reads can.
-func Handles(path string, allTypes bool) bool {
-	return isYAML(path) || allTypes && readerFor(path) != nil
-}
-
-func isYAML(file string) bool {
-	ext := path.Ext(file)
-	return ext == ".yaml" || ext == ".yml" || path.Base(file) == "Kustomization"
-}
-
-func readerFor(file string) reader {
-	if isYAML(file) {
-		return readYAML
-	}
-	base := strings.ToLower(path.Base(file))
-	stem, _, _ := strings.Cut(base, ".")
-	switch path.Ext(base) {
-	case ".yaml", ".yml": // in upper case, which Flux passes over
-		return readYAML
-	case ".tf", ".tfvars", ".tofu":
-		return terraform.read
-	case ".toml":
-		return toml.read
-	case ".jsonnet", ".libsonnet":
-		return jsonnet.read
-	case ".env":
-		return dotenv.read
-	case ".dockerfile", ".containerfile":
-		return readDockerfile
-	case ".orig", ".rej", ".bak", ".swp", ".md", ".txt", ".go", ".dockerignore":
-		return nil
-	}
-	switch {
-	case strings.HasSuffix(base, "~"):
-		return nil
-	case stem == "dockerfile" || stem == "containerfile":
-		return readDockerfile
-	case strings.HasPrefix(base, ".env."):
-		return dotenv.read
-	}
-	return nil
-}
-
-// Scan finds the markers in a file. It never fails: a marker that cannot work,
-// also because its file does not parse, is listed as dead.
+// Scan finds the markers in a file. It never fails: a marker that cannot work, also
+// because its file does not parse or is past a limit, is listed as dead. To bound
+// the memory of the process, scans of large files take turns.
 func Scan(path string, data []byte) File {
 	file := File{Path: path}
 	read := readerFor(path)
 	if read == nil {
 		return file
 	}
-	var seen []sighting
-	switch {
-	case !utf8.Valid(data):
+	isUTF8 := utf8.Valid(data)
+	if isUTF8 && nextMention(data, 0) < 0 {
+		return file
+	}
+	defer awaitRoom(len(data))()
+
+	if !isUTF8 {
 		// The decoded text serves only to name the lines that hold markers.
 		data, _, _ = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
+	}
+	var seen []sighting
+	switch pastLimit := checkSize(data); {
+	case pastLimit.Code != "":
+		seen = unreadable(data, pastLimit)
+	case !isUTF8:
 		seen = unreadable(data, reason.New(reason.FileNotUTF8, "the file is not UTF-8 text").WithFix("save it as UTF-8"))
-	case nextMention(data, 0) >= 0:
+	default:
 		seen, file.rest = read(data)
 	}
-
-	var live, dead []placed
-	line, counted := 1, 0
-	for _, s := range seen {
-		line, counted = line+yamltext.CountLines(data[counted:s.offset]), s.offset
-		m := parseComment(s.comment)
-		m.Line, m.value, m.object, m.site = line, s.value, s.object, s.site
-		if s.problem.Code != "" {
-			m.problem = s.problem
-		}
-		if m.problem.Code != "" {
-			start := bytes.LastIndexByte(data[:s.offset], '\n') + 1
-			m.problem.Fix = cmp.Or(yamltext.Remedy([]byte(lineAt(data, start).text)), m.problem.Fix)
-			file.Dead, dead = append(file.Dead, file.outcome(&m, Dead, m.problem)), append(dead, placed{m, s})
-		} else {
-			live = append(live, placed{m, s})
-		}
-		if m.site != (site{}) {
-			file.values = append(file.values, placedValue{m.site.start, m.value})
-		}
-	}
-	slices.SortFunc(file.values, func(a, b placedValue) int { return a.start - b.start })
-	file.Groups = group(live, dead)
+	file.sort(data, seen)
 	return file
+}
+
+// sort fills f with the groups and the dead markers among what was seen.
+func (f *File) sort(data []byte, seen []sighting) {
+	var live, dead []*placed
+	line, counted := 1, 0
+	for i := range seen {
+		s := &seen[i]
+		before := data[counted:s.offset]
+		line += yamltext.CountLines(before)
+		counted = s.offset
+
+		m := &placed{Marker: parseComment(s.comment), at: s}
+		m.Line, m.value, m.object, m.site = line, s.value, s.object, s.site
+		m.problem = cmp.Or(s.problem, m.problem)
+		if m.site != (site{}) {
+			f.values = append(f.values, placedValue{m.site.start, m.value})
+		}
+		if m.problem.Code == "" {
+			live = append(live, m)
+			continue
+		}
+		lineStart := s.offset - len(before) + bytes.LastIndexAny(before, "\r\n") + 1
+		lineEnd, _ := yamltext.LineEnd(data, s.offset)
+		m.problem.Fix = cmp.Or(yamltext.Remedy(data[lineStart:lineEnd]), m.problem.Fix)
+		f.Dead = append(f.Dead, f.outcome(&m.Marker, Dead, m.problem))
+		dead = append(dead, m)
+	}
+	slices.SortFunc(f.values, func(a, b placedValue) int { return a.start - b.start })
+	f.Groups = group(live, dead)
 }
 
 // nextMention returns the offset of the next $imagepolicy or $chartpolicy, or
@@ -163,11 +134,16 @@ func lineAt(data []byte, start int) line {
 	return line{start, end, next, string(data[start:end])}
 }
 
+// textStart returns the offset behind a byte order mark.
+func textStart(data []byte) int {
+	return len(data) - len(bytes.TrimPrefix(data, []byte(yamltext.BOM)))
+}
+
 // mentions yields each line that mentions a policy, with the offset at which
 // it last does.
 func mentions(data []byte) iter.Seq2[line, int] {
 	return func(yield func(line, int) bool) {
-		start := len(data) - len(bytes.TrimPrefix(data, []byte(yamltext.BOM)))
+		start := textStart(data)
 		for at := nextMention(data, start); at >= 0; {
 			end, next := yamltext.LineEnd(data, start)
 			last := -1
@@ -182,12 +158,21 @@ func mentions(data []byte) iter.Seq2[line, int] {
 	}
 }
 
-// unreadable reports the markers of a file that cannot be parsed.
+// deadSighting reports whether a line that has no working marker seems meant to have one.
+func deadSighting(l line, at int, problem reason.Reason) (sighting, bool) {
+	comment, isMeant := apparentMarker(l.text)
+	return sighting{offset: at, comment: comment, problem: problem}, isMeant
+}
+
+// unreadable reports the markers of a file that cannot be parsed, or the first if there are too many.
 func unreadable(data []byte, problem reason.Reason) []sighting {
 	var seen []sighting
 	for l, at := range mentions(data) {
-		if comment, ok := apparentMarker(l.text); ok {
-			seen = append(seen, sighting{offset: at, comment: comment, problem: problem})
+		if s, isMeant := deadSighting(l, at, problem); isMeant {
+			seen = append(seen, s)
+		}
+		if len(seen) > maxMarkers {
+			return seen[:1]
 		}
 	}
 	return seen

@@ -25,20 +25,29 @@ const (
 // shapes says what a value may look like under each part. The captures are the
 // prefix that is kept, the name, the tag and the digest.
 var shapes = map[Part]*regexp.Regexp{
-	Whole:     regexp.MustCompile(`^(` + assignment + scheme + `)(?:(` + namePattern + `)(?::(` + tagPattern + `))?(?:@(` + oldDigest + `))?)?$`),
+	Whole: regexp.MustCompile(`^(` + assignment + scheme + `)` +
+		`(?:(` + namePattern + `)(?::(` + tagPattern + `))?(?:@(` + oldDigest + `))?)?$`),
 	Name:      regexp.MustCompile(`^(` + assignment + scheme + `)(` + namePattern + `)?()()$`),
 	Tag:       tagShape,
 	TagDigest: tagShape,
-	Digest:    regexp.MustCompile(`^(` + assignment + `(?:(?:` + scheme + anyName + `)?@)?)()()(?:(` + oldDigest + `)|[A-Za-z_-]*)$`),
+	Digest: regexp.MustCompile(`^(` + assignment + `(?:(?:` + scheme + anyName + `)?@)?)` +
+		`()()(?:(` + oldDigest + `)|[A-Za-z_-]*)$`),
 }
 
 var (
-	tagShape   = regexp.MustCompile(`^(` + assignment + `(?:` + scheme + anyName + `:)?)()(` + tagPattern + `)?(?:@(` + oldDigest + `))?$`)
+	tagShape = regexp.MustCompile(`^(` + assignment + `(?:` + scheme + anyName + `:)?)` +
+		`()(` + tagPattern + `)?(?:@(` + oldDigest + `))?$`)
 	chartShape = regexp.MustCompile(`^((?:-*[A-Za-z_][\w.-]*=)*)()(` + tagPattern + `)?()$`)
 
 	versionLike = regexp.MustCompile(`^v?[0-9][^/]*$`)
 	digestLike  = regexp.MustCompile(`(?:^|=)(?:sha256|sha384|sha512):`)
-	rangeLike   = regexp.MustCompile(`^[=v]?[0-9.]*\.[xX](?:\.|-|$)|^[xX]$|^[\w\s.+-]*[*^~<>|,][\w\s.+*^~<>=!|,-]*$|^!?=\s*v?[0-9]|[0-9] +- +v?[0-9]`)
+	rangeLike   = regexp.MustCompile(strings.Join([]string{
+		`^[=v]?[0-9.]*\.[xX](?:\.|-|$)`, // 6.x
+		`^[xX]$`,
+		`^[\w\s.+-]*[*^~<>|,][\w\s.+*^~<>=!|,-]*$`, // ^6.0.0, >=6 <7
+		`^!?=\s*v?[0-9]`,    // !=6.0.0
+		`[0-9] +- +v?[0-9]`, // 6.0.0 - 6.2.0
+	}, "|"))
 
 	// What may be written. No character in these has a meaning in a quoted
 	// string of any format, so a registry cannot break out of a value.
@@ -50,18 +59,19 @@ var (
 
 // add puts a marker into g.
 func (g *Group) add(m Marker, refusal reason.Reason) {
-	if mismatch := m.readValue(); refusal.Code == "" {
-		refusal = mismatch
-	}
-	if g.Refusal.Code == "" {
-		g.Refusal = refusal
-	}
+	mismatch := m.readValue()
+	g.Refusal = cmp.Or(g.Refusal, refusal, mismatch)
 	g.Kind, g.Namespace, g.Policy = m.kind, m.namespace, m.policy
 	g.Markers = append(g.Markers, m)
-	g.Current = Ref{cmp.Or(g.Current.Name, m.ref.Name), cmp.Or(g.Current.Tag, m.ref.Tag), cmp.Or(g.Current.Digest, m.ref.Digest)}
+	g.Current.Name = cmp.Or(g.Current.Name, m.ref.Name)
+	g.Current.Tag = cmp.Or(g.Current.Tag, m.ref.Tag)
+	g.Current.Digest = cmp.Or(g.Current.Digest, m.ref.Digest)
 	g.Hold = g.Hold || m.hold
-	g.Pinned = g.Pinned || m.needsDigest() && m.Part != Digest
-	g.CarriesDigest = g.CarriesDigest || m.needsDigest() || m.kind == Image && m.Part == Whole
+
+	isPinned := m.needsDigest() && m.Part != Digest
+	isWholeImage := m.kind == Image && m.Part == Whole
+	g.Pinned = g.Pinned || isPinned
+	g.CarriesDigest = g.CarriesDigest || m.needsDigest() || isWholeImage
 }
 
 func (m *Marker) needsDigest() bool {
@@ -71,14 +81,20 @@ func (m *Marker) needsDigest() bool {
 // readValue splits the value into the prefix that stays and the reference that
 // moves. It returns a refusal if the value is not what the marker says.
 func (m *Marker) readValue() reason.Reason {
-	if m.site.null || m.value == "" {
+	switch {
+	case m.site.role == asKey:
+		return m.notTheValue()
+	case m.site.null || m.value == "" && m.site.role == asValue:
 		return reason.Reason{}
+	case len(m.value) > maxTextBytes:
+		return m.mismatch("")
 	}
 	shape := shapes[m.Part]
 	if m.kind == Chart {
 		shape = chartShape
 		if rangeLike.MatchString(m.value) {
-			return reason.New(reason.ValueIsRange, "%q is a range, which already follows new versions, and writing one version would end that", m.value).
+			return reason.New(reason.ValueIsRange,
+				"%q is a range, which already follows new versions, and writing one version would end that", m.value).
 				WithFix("put the range in the policy and an exact version here, or remove the marker")
 		}
 	}
@@ -89,6 +105,8 @@ func (m *Marker) readValue() reason.Reason {
 	prefix, ref := match[1], Ref{match[2], match[3], match[4]}
 	bareName := ref.Name != "" && ref.Tag == "" && ref.Digest == ""
 	switch {
+	case m.site.role == asArgument && !isEvident(ref):
+		return m.notTheValue()
 	case m.kind == Chart:
 		ref.Tag = strings.ReplaceAll(ref.Tag, "_", "+")
 	case bareName && versionLike.MatchString(ref.Name):
@@ -100,6 +118,20 @@ func (m *Marker) readValue() reason.Reason {
 	}
 	m.prefix, m.ref = prefix, ref
 	return reason.Reason{}
+}
+
+// isEvident reports whether text reads as a version or an image by itself, and not as the name of one.
+func isEvident(ref Ref) bool {
+	if ref.Name != "" {
+		return ref.Tag != "" || ref.Digest != "" || strings.Contains(ref.Name, "/")
+	}
+	return ref.Digest != "" || versionLike.MatchString(ref.Tag)
+}
+
+func (m *Marker) notTheValue() reason.Reason {
+	return reason.New(reason.ValueMismatch,
+		"the text marked on line %d may be a key, a name or one of two choices, and not the value itself", m.Line).
+		WithFix("give the value a field or a variable of its own, and mark that")
 }
 
 // mismatch refuses a value, and names the part that would fit it, if known.

@@ -18,6 +18,7 @@ import (
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/support/dockerfile"
 	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -100,7 +101,7 @@ func readRepository(root *os.Root) (*repository, error) {
 			return nil
 		}
 		hidden := strings.HasPrefix(entry.Name(), ".") && !overrideFile.MatchString(entry.Name())
-		if !skip && !hidden && entry.Type().IsRegular() && (isYAML(name) || dockerfileName.MatchString(entry.Name()) && marker.Handles(name, true)) {
+		if !skip && !hidden && entry.Type().IsRegular() && (isYAML(name) || dockerfile.Named(name)) {
 			total += r.add(name, entry)
 		}
 		if total > maxTotalBytes {

@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"errors"
 	"io"
-	"slices"
 	"sort"
 	"strings"
 	"unicode/utf8"
@@ -18,7 +17,7 @@ import (
 // BOM is the UTF-8 byte order mark.
 const BOM = "\ufeff"
 
-// Text is a parsed YAML stream.
+// Text is a parsed YAML stream. It is not safe for concurrent use.
 type Text struct {
 	// Docs holds the root node of each document.
 	Docs []*yaml.Node
@@ -27,6 +26,8 @@ type Text struct {
 
 	data  []byte
 	lines []int // where each line starts, by the parser's count
+	// last is where [Text.Start] last ended, so that the nodes of one long line cost linear time.
+	last struct{ line, column, offset int }
 }
 
 // Leaf is a scalar or an alias, and its place in the tree.
@@ -130,11 +131,15 @@ func (t *Text) LeafBefore(offset int) int {
 
 // Start returns the offset of n, with its anchor and tag.
 func (t *Text) Start(n *yaml.Node) int {
-	offset := t.lines[min(n.Line, len(t.lines))-1]
-	for range n.Column - 1 {
+	column, offset := 1, t.lines[min(n.Line, len(t.lines))-1]
+	if t.last.line == n.Line && t.last.column <= n.Column {
+		column, offset = t.last.column, t.last.offset
+	}
+	for ; column < n.Column; column++ {
 		_, size := utf8.DecodeRune(t.data[offset:])
 		offset += size
 	}
+	t.last.line, t.last.column, t.last.offset = n.Line, column, offset
 	return offset
 }
 
@@ -229,7 +234,7 @@ func (t *Text) skipText(offset int, value string) int {
 // nil if one is missing. Of repeated keys the last counts, as in Helm.
 func Get(n *yaml.Node, keys ...string) *yaml.Node {
 	for _, key := range keys {
-		n = lookUp(n, key, nil)
+		n = lookUp(n, key, 0)
 	}
 	if n != nil && n.Kind == yaml.AliasNode {
 		return n.Alias
@@ -237,8 +242,9 @@ func Get(n *yaml.Node, keys ...string) *yaml.Node {
 	return n
 }
 
-func lookUp(n *yaml.Node, key string, merging []*yaml.Node) *yaml.Node {
-	if n = Get(n); n == nil || n.Kind != yaml.MappingNode || slices.Contains(merging, n) {
+func lookUp(n *yaml.Node, key string, merges int) *yaml.Node {
+	const maxMerges = 100 // in a chain, which also ends one that is a loop
+	if n = Get(n); n == nil || n.Kind != yaml.MappingNode || merges > maxMerges {
 		return nil
 	}
 	var merged *yaml.Node
@@ -250,7 +256,7 @@ func lookUp(n *yaml.Node, key string, merging []*yaml.Node) *yaml.Node {
 			merged = n.Content[i+1]
 		}
 	}
-	return lookUp(merged, key, append(merging, n))
+	return lookUp(merged, key, merges+1)
 }
 
 // String returns the scalar that [Get] finds, or "" for a null and for
