@@ -1,6 +1,7 @@
 package credentials
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -57,7 +58,7 @@ func (r *Resolver) GitRepository(ctx context.Context, lookup objects.Lookup, obj
 	case address.Scheme == "ssh":
 		remote.SSH, err = sshKey(login, remote.HostLogins)
 	default:
-		remote.Login, err = httpLogin(login)
+		remote.Login, err = httpLogin(login, address)
 	}
 	if err != nil {
 		return gitremote.Remote{}, err
@@ -100,13 +101,21 @@ func sshKey(s secret, hostLogins bool) (*gitremote.SSHKey, error) {
 
 type gitLoginFunc = func(context.Context) (gitremote.Login, error)
 
-func httpLogin(s secret) (gitLoginFunc, error) {
-	login := gitremote.Login{Username: s.line("username"), Password: s.line("password"), BearerToken: s.line("bearerToken")}
-	switch {
-	case login == gitremote.Login{}:
+// httpLogin takes from the URL the half of a login that the Secret lacks, as Flux does.
+func httpLogin(s secret, address *url.URL) (gitLoginFunc, error) {
+	login := gitremote.Login{
+		Username:    s.line("username"),
+		Password:    s.line("password"),
+		BearerToken: s.line("bearerToken"),
+	}
+	if login == (gitremote.Login{}) {
 		return nil, nil
-	case login.BearerToken == "" && login.Username == "":
-		return nil, s.require("username", "password")
+	}
+	passwordInURL, _ := address.User.Password()
+	login.Username = cmp.Or(login.Username, address.User.Username())
+	login.Password = cmp.Or(login.Password, passwordInURL)
+	if login.BearerToken == "" && login.Username == "" {
+		return nil, fmt.Errorf(`%s has no "username"; add that key, or write the URL as https://USER@host/path`, s.name)
 	}
 	return func(context.Context) (gitremote.Login, error) { return login, nil }, nil
 }

@@ -57,12 +57,13 @@ const (
 
 func TestGitLogins(t *testing.T) {
 	lookup := fixture{secrets: map[string]keys{
-		"team/basic":   {"username": "me", "password": "pw\r\n"},
-		"team/bearer":  {"bearerToken": "t"},
-		"team/half":    {"password": "hunter2"},
-		"team/ssh":     {"identity": "key", "password": "phrase", "known_hosts": "hosts"},
-		"team/keyonly": {"identity": "hunter2"},
-		"team/app":     {appID: "1"},
+		"team/basic":    {"username": "me", "password": "pw\r\n"},
+		"team/bearer":   {"bearerToken": "t"},
+		"team/half":     {"password": "hunter2"},
+		"team/useronly": {"username": "me"},
+		"team/ssh":      {"identity": "key", "password": "phrase", "known_hosts": "hosts"},
+		"team/keyonly":  {"identity": "hunter2"},
+		"team/app":      {appID: "1"},
 	}}
 	for _, tc := range []struct {
 		url, provider, secret string
@@ -73,6 +74,9 @@ func TestGitLogins(t *testing.T) {
 		{overHTTPS, "generic", "bearer", "t", ""},
 		{overHTTPS, "", "", "", "host"},
 		{overHTTPS, "", "half", `!has no "username"`, ""},
+		{"http://you@git.test/org/repo", "", "half", "you hunter2", ""},
+		{"https://you:old@git.test/org/repo", "", "basic", "me pw", ""},
+		{"https://you:inline@git.test/org/repo", "", "useronly", "me inline", "me inline host"},
 		{overSSH, "", "ssh", "key phrase hosts", ""},
 		{overSSH, "", "keyonly", `!has no "known_hosts"`, ""},
 		{overSSH, "", "", "!needs a secretRef", "host"},
