@@ -17,6 +17,7 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/gofrs/flock"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/reason"
@@ -69,14 +70,20 @@ type Repo struct {
 	// Limits apply until Use returns.
 	Limits Limits
 
+	// These belong to the current use.
+	ctx    context.Context
 	remote gitremote.Remote
-	url    *url.URL
-	store  store
-	link   link
 	listed map[string]Hash
+	// listedBytes is what listed holds of memory.
+	listedBytes int64
+	memory      allowance
+
+	url   *url.URL
+	store store
+	link  link
 
 	lock *flock.Flock
-	turn chan struct{}
+	turn *semaphore.Weighted
 	used time.Time // guarded by Cache.mu
 	// hang is the last timeout, which those who were queueing behind it share.
 	hang   error
@@ -84,38 +91,53 @@ type Repo struct {
 }
 
 // Use lends a remote to f, one caller at a time. If f fails because the cache
-// is damaged, the cache is dropped and f runs once more.
+// is damaged, the cache is dropped and f runs once more. f must not wait for
+// another use, of any remote: that one may be waiting for memory that f holds.
 func (c *Cache) Use(ctx context.Context, remote gitremote.Remote, f func(*Repo) error) error {
 	arrived := time.Now()
 	r, err := c.repo(remote)
 	if err != nil {
 		return err
 	}
-	select {
-	case r.turn <- struct{}{}:
-		defer func() { <-r.turn }()
-	case <-ctx.Done():
+	if err := r.turn.Acquire(ctx, 1); err != nil {
 		return fmt.Errorf("waiting for another run on %s: %w", r, context.Cause(ctx))
 	}
+	defer r.turn.Release(1)
 	if r.hangAt.After(arrived) {
 		return r.hang
 	}
-	r.remote, r.Limits = remote, Limits{}
-	defer func() {
-		r.listed = nil
-		r.store.rest()
-	}()
-
-	if err := r.store.load(); err != nil {
+	defer r.endUse()
+	if err := r.beginUse(ctx, remote); err != nil {
 		return err
 	}
-	if err = f(r); !errors.Is(err, errDamaged) {
+	if err := f(r); !errors.Is(err, errDamaged) {
 		return err
 	}
 	if err := r.store.drop(); err != nil {
 		return err
 	}
 	return f(r)
+}
+
+func (r *Repo) beginUse(ctx context.Context, remote gitremote.Remote) error {
+	r.ctx = ctx
+	r.remote = remote
+	r.Limits = Limits{}
+	if err := r.store.load(); err != nil {
+		return err
+	}
+	if err := r.memory.take(ctx, keyBytes*int64(r.store.total().Objects)); err != nil {
+		return fmt.Errorf("%s: %w", r, err)
+	}
+	return nil
+}
+
+func (r *Repo) endUse() {
+	r.ctx = nil
+	r.listed = nil
+	r.listedBytes = 0
+	r.store.rest()
+	r.memory.release()
 }
 
 // String returns the remote's URL without a login.
@@ -138,21 +160,23 @@ func (c *Cache) repo(remote gitremote.Remote) (*Repo, error) {
 		return r, nil
 	}
 	u, err := url.Parse(remote.URL)
-	if err != nil || u.Hostname() == "" || u.Scheme != "http" && u.Scheme != "https" && u.Scheme != "ssh" {
+	if err != nil || !IsRemote(u) {
 		// The URL is not repeated: where it does not parse, a password in it cannot be hidden.
 		return nil, reason.New(reason.GitInvalidURL, "the Git URL is not a valid http://, https:// or ssh:// address").
 			WithFix("write git@host:path as ssh://git@host/path").Err(nil)
 	}
 	if c.dir == "" {
-		if c.dir, err = os.MkdirTemp("", "tagtide-git-"); err != nil {
+		c.dir, err = os.MkdirTemp("", "tagtide-git-")
+		if err != nil {
 			return nil, err
 		}
 	}
-	r := &Repo{url: u, turn: make(chan struct{}, 1), used: time.Now(), link: &httpLink{}}
+	r := &Repo{url: u, turn: semaphore.NewWeighted(1), used: time.Now(), link: &httpLink{}}
 	if u.Scheme == "ssh" {
 		r.link = &sshLink{}
 	}
-	if r.lock, err = c.claim(digest(r.String()) + "-" + key); err != nil {
+	r.lock, err = c.claim(digest(r.String()) + "-" + key)
+	if err != nil {
 		return nil, fmt.Errorf("opening the Git cache of %s: %w", r, err)
 	}
 	r.store.dir = filepath.Join(filepath.Dir(r.lock.Path()), "objects")
@@ -172,9 +196,11 @@ func (c *Cache) claim(key string) (*flock.Flock, error) {
 			return nil, err
 		}
 		lock := flock.New(filepath.Join(dir, "lock"))
-		if ok, err := lock.TryLock(); err != nil {
+		locked, err := lock.TryLock()
+		if err != nil {
 			return nil, err
-		} else if ok {
+		}
+		if locked {
 			return lock, nil
 		}
 	}
@@ -185,11 +211,15 @@ func (c *Cache) claim(key string) (*flock.Flock, error) {
 // fails is left to the next sweep.
 func (c *Cache) sweep(superseded string) {
 	idle := func(name string, used time.Time) bool {
-		return time.Since(used) > maxIdle || time.Since(used) > maxSuperseded && strings.HasPrefix(name, superseded)
+		if strings.HasPrefix(name, superseded) {
+			return time.Since(used) > maxSuperseded
+		}
+		return time.Since(used) > maxIdle
 	}
 	for key, r := range c.repos {
-		if idle(digest(r.String()), r.used) && len(r.turn) == 0 {
+		if idle(digest(r.String()), r.used) && r.turn.TryAcquire(1) {
 			_ = r.close()
+			r.turn.Release(1)
 			delete(c.repos, key)
 		}
 	}

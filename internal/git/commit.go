@@ -61,7 +61,8 @@ func (r *Repo) Draft(c Change) (*Draft, error) {
 		return nil, err
 	}
 	d := &Draft{holds: map[Hash]bool{}}
-	if root, err = r.rewrite(d, root, c.Files); err != nil {
+	root, err = r.rewrite(d, root, c.Files)
+	if err != nil {
 		return nil, err
 	}
 	who := fmt.Sprintf("%s <%s> %d %s", c.Name, c.Email, c.When.Unix(), c.When.Format("-0700"))
@@ -100,9 +101,7 @@ func (r *Repo) rewrite(d *Draft, tree Hash, files map[string][]byte) (Hash, erro
 		content, isFile := below[e.Path][""]
 		switch {
 		case isFile && (e.Mode == filemode.Regular || e.Mode == filemode.Executable):
-			var before []byte
-			before, err = r.Raw(e.Hash)
-			e.Hash = d.add(draftObject{kind: plumbing.BlobObject, data: content, old: e.Hash, delta: packfile.DiffDelta(before, content)})
+			e.Hash, err = r.replaceBlob(d, e.Hash, content)
 		case !isFile && below[e.Path] != nil && e.Mode == filemode.Dir:
 			e.Hash, err = r.rewrite(d, e.Hash, below[e.Path])
 		default:
@@ -117,7 +116,17 @@ func (r *Repo) rewrite(d *Draft, tree Hash, files map[string][]byte) (Hash, erro
 	for name := range below {
 		return Hash{}, fmt.Errorf("%q is not a regular file, or a directory of one, in %s", name, r)
 	}
-	return d.add(draftObject{kind: plumbing.TreeObject, data: data, old: tree, delta: packfile.DiffDelta(old, data)}), nil
+	delta := packfile.DiffDelta(old, data)
+	return d.add(draftObject{kind: plumbing.TreeObject, data: data, old: tree, delta: delta}), nil
+}
+
+func (r *Repo) replaceBlob(d *Draft, blob Hash, data []byte) (Hash, error) {
+	old, err := r.Raw(blob)
+	if err != nil {
+		return Hash{}, err
+	}
+	delta := packfile.DiffDelta(old, data)
+	return d.add(draftObject{kind: plumbing.BlobObject, data: data, old: blob, delta: delta}), nil
 }
 
 var compressors = sync.Pool{New: func() any {
@@ -135,11 +144,11 @@ func (d *Draft) pack(thin bool) []byte {
 		var base []byte
 		// Git refuses a thin pack that brings a base which it has already completed the pack with.
 		if thin && o.delta != nil && !d.holds[o.old] {
-			o.kind, o.data, base = plumbing.REFDeltaObject, o.delta, o.old[:]
+			o.kind = plumbing.REFDeltaObject
+			o.data = o.delta
+			base = o.old[:]
 		}
-		// The header is a varint whose first byte holds the type and four bits of the size.
-		size := uint64(len(o.data))
-		out.Write(binary.AppendUvarint(out.AvailableBuffer(), size>>4<<7|uint64(o.kind)<<4|size&15))
+		out.Write(appendObjectHeader(out.AvailableBuffer(), o.kind, int64(len(o.data))))
 		out.Write(base)
 		z.Reset(out)
 		_, _ = z.Write(o.data) // writes to memory do not fail

@@ -24,8 +24,17 @@ var (
 	ErrSent = errors.New("the push was sent")
 )
 
-// maxWords bounds what an error repeats of a server's messages.
-const maxWords = 600
+// An error repeats this many bytes from the start and the end of a server's
+// messages. A hook's reason usually comes last, after its progress.
+const (
+	openingBytes = 400
+	closingBytes = 1200
+	// omission stands for what is left out between them.
+	omission = " … "
+)
+
+// mayPush ends advice about access.
+const mayPush = "with the right to push for an automation"
 
 // severity is what servers put at the start of each line of a complaint.
 var severity = regexp.MustCompile(`(?im)^(error|fatal):`)
@@ -39,7 +48,8 @@ func (r *Repo) explain(err error) error {
 		return err
 	}
 	if op, ok := errors.AsType[*net.OpError](err); ok {
-		why := reason.New(reason.HostUnreachable, "cannot reach %s: %v", r, op.Err).WithFix("check the URL, the server and the network")
+		why := reason.New(reason.HostUnreachable, "cannot reach %s: %v", r, op.Err).
+			WithFix("check the URL, the server and the network")
 		return &transport.HostError{Host: r.url.Host, Err: why.Err(err)}
 	}
 	return reason.New(reason.GitFailed, "%s: %s", r, r.words(err.Error())).Err(err)
@@ -50,19 +60,42 @@ func (r *Repo) words(text string) string {
 	if secret := r.link.secret(); secret != "" {
 		text = strings.ReplaceAll(text, secret, "***")
 	}
-	text = strings.Join(strings.FieldsFunc(transport.Redact(severity.ReplaceAllString(text, "")), func(c rune) bool {
-		return unicode.IsSpace(c) || !unicode.IsPrint(c)
-	}), " ")
-	if len(text) > maxWords {
-		return strings.ToValidUTF8(text[:maxWords], "") + "…"
+	text = transport.Redact(severity.ReplaceAllString(text, ""))
+	text = strings.Join(strings.FieldsFunc(text, isBlank), " ")
+	if len(text) <= openingBytes+closingBytes {
+		return text
 	}
-	return text
+	return strings.ToValidUTF8(text[:openingBytes]+omission+text[len(text)-closingBytes:], "")
 }
 
-// messages keeps the start of what a server says.
-type messages struct{ text []byte }
+func isBlank(c rune) bool { return unicode.IsSpace(c) || !unicode.IsPrint(c) }
+
+// messages keeps the start and the end of what a server says.
+type messages struct {
+	start, end []byte
+	// cut says that something is missing between them.
+	cut bool
+}
+
+// keptBytes leaves room for the padding that [Repo.words] removes.
+const keptBytes = 16 << 10
 
 func (m *messages) Write(p []byte) (int, error) {
-	m.text = append(m.text, p[:min(len(p), 8*maxWords-len(m.text))]...)
+	room := min(len(p), keptBytes-len(m.start))
+	m.start = append(m.start, p[:room]...)
+	m.end = append(m.end, p[room:]...)
+	if excess := len(m.end) - keptBytes; excess > 0 {
+		m.end = m.end[excess:]
+		m.cut = true
+	}
 	return len(p), nil
+}
+
+// String leaves out the words that were cut in two, since half a secret would not be recognised.
+func (m *messages) String() string {
+	if !m.cut {
+		return string(m.start) + string(m.end)
+	}
+	inWord := func(c rune) bool { return !unicode.IsSpace(c) }
+	return strings.TrimRightFunc(string(m.start), inWord) + omission + strings.TrimLeftFunc(string(m.end), inWord)
 }

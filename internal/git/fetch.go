@@ -47,9 +47,11 @@ func (r *Repo) Resolve(ctx context.Context, ref gitremote.Ref) (Revision, error)
 		if err != nil {
 			return Revision{}, err
 		}
-		if found, err := r.candidates(refs, ref); err != nil {
+		found, err := r.candidates(refs, ref)
+		if err != nil {
 			return Revision{}, err
-		} else if len(found) == 1 {
+		}
+		if len(found) == 1 {
 			return found[0], nil
 		}
 	}
@@ -99,7 +101,7 @@ func (r *Repo) fetchCommit(ctx context.Context, ref gitremote.Ref) (Revision, er
 		return Revision{}, reason.New(reason.GitNoSuchRef, "ref.commit %q is not a commit hash", ref.Commit).
 			WithFix("write all 40 digits").Err(ErrNoRef)
 	}
-	v := Revision{Name: ref.Branch, Commit: plumbing.NewHash(ref.Commit)}
+	v := Revision{Name: cmp.Or(ref.Name, ref.Branch), Commit: plumbing.NewHash(ref.Commit)}
 	// The key is no valid reference. It records that the commit was found in that branch.
 	key := v.Commit.String() + " in " + ref.Branch
 	if r.store.state.Tips[key] != "" {
@@ -108,7 +110,7 @@ func (r *Repo) fetchCommit(ctx context.Context, ref gitremote.Ref) (Revision, er
 	var found bool
 	var err error
 	if ref.Branch == "" {
-		found, err = r.findAnywhere(ctx, v.Commit)
+		found, err = r.findAnywhere(ctx, v.Commit, ref.Name)
 	} else {
 		found, err = r.findInBranch(ctx, v.Commit, ref.Branch)
 	}
@@ -116,13 +118,15 @@ func (r *Repo) fetchCommit(ctx context.Context, ref gitremote.Ref) (Revision, er
 		return Revision{}, err
 	}
 	if !found {
-		return Revision{}, reason.New(reason.GitNoSuchRef, "%s has no commit %s in %s", r, v.Commit, cmp.Or(ref.Branch, "any branch or tag")).
+		where := cmp.Or(ref.Branch, "any branch or tag")
+		return Revision{}, reason.New(reason.GitNoSuchRef, "%s has no commit %s in %s", r, v.Commit, where).
 			WithFix("push it or correct the ref").Err(ErrNoRef)
 	}
 	return v, r.store.setTip(key, v.Commit)
 }
 
-func (r *Repo) findAnywhere(ctx context.Context, commit Hash) (bool, error) {
+// findAnywhere looks in every branch and tag, and in the reference named, if there is one.
+func (r *Repo) findAnywhere(ctx context.Context, commit Hash, named string) (bool, error) {
 	err := r.download(ctx, 1, func(s *session) ([]Hash, error) {
 		anyCommit := s.can("allow-reachable-sha1-in-want") || s.can("allow-any-sha1-in-want")
 		if !r.Has(commit) && (anyCommit || slices.Contains(slices.Collect(maps.Values(s.refs)), commit)) {
@@ -130,13 +134,17 @@ func (r *Repo) findAnywhere(ctx context.Context, commit Hash) (bool, error) {
 		}
 		return nil, nil
 	})
-	if r.Has(commit) || err != nil && !refusedRequest(err) {
+	if err != nil && !refusedRequest(err) {
+		return false, err
+	}
+	if r.Has(commit) {
 		return err == nil, err
 	}
 	// The server hands out only what it lists, so the commit has to come with the history.
 	err = r.download(ctx, allCommits, func(s *session) (wants []Hash, _ error) {
 		for name, h := range s.refs {
-			if (strings.HasPrefix(name, Heads) || strings.HasPrefix(name, tags)) && !strings.HasSuffix(name, peeled) {
+			searched := name == named || strings.HasPrefix(name, Heads) || strings.HasPrefix(name, tags)
+			if searched && !strings.HasSuffix(name, peeled) {
 				wants = append(wants, h)
 			}
 		}
@@ -175,7 +183,9 @@ func (r *Repo) search(ctx context.Context, v Revision, commit Hash, depth int, c
 		if seen[commit] && (!cached || r.Has(commit)) {
 			return true, nil
 		}
-		if deepened || !seen[commit] && (!cut || len(seen) > depth) {
+		searchedEnough := !cut || len(seen) > depth
+		absent := !seen[commit] && searchedEnough
+		if deepened || absent {
 			return false, nil
 		}
 		err = r.download(ctx, depth, func(s *session) ([]Hash, error) {
@@ -194,7 +204,12 @@ func (r *Repo) search(ctx context.Context, v Revision, commit Hash, depth int, c
 // goal, and whether the cache lacks some of those parents.
 func (r *Repo) history(tip, goal Hash) (seen map[Hash]bool, cut bool, err error) {
 	seen = map[Hash]bool{tip: true}
+	var taken int64
+	defer func() { r.memory.giveBack(taken) }()
 	for queue := []Hash{tip}; len(queue) > 0 && !seen[goal]; queue = queue[1:] {
+		if r.ctx.Err() != nil {
+			return nil, false, context.Cause(r.ctx)
+		}
 		if !r.Has(queue[0]) {
 			cut = true
 			continue
@@ -203,10 +218,20 @@ func (r *Repo) history(tip, goal Hash) (seen map[Hash]bool, cut bool, err error)
 		if err != nil {
 			return nil, false, err
 		}
+		known := len(seen)
 		for _, parent := range c.ParentHashes {
 			if !seen[parent] {
-				seen[parent], queue = true, append(queue, parent)
+				seen[parent] = true
+				queue = append(queue, parent)
 			}
+		}
+		if limit := r.Limits.objects(); int64(len(seen)) > limit {
+			return nil, false, r.TooLarge(limit, "commits in a history", "--max-files")
+		}
+		cost := int64(len(seen)-known) * listedOverhead
+		taken += cost
+		if err := r.memory.take(r.ctx, cost); err != nil {
+			return nil, false, err
 		}
 	}
 	return seen, cut, nil
@@ -219,35 +244,50 @@ func (r *Repo) history(tip, goal Hash) (seen map[Hash]bool, cut bool, err error)
 // tree. It gives that up when the answer outgrows the whole tree, as after a
 // rewritten branch or a merge of old history, or when the server does not play along.
 func (r *Repo) download(ctx context.Context, depth int, choose func(*session) ([]Hash, error)) error {
-	state := &r.store.state
-	attempt := func(incremental bool) (tried bool, err error) {
-		err = r.talk(ctx, uploadPack, func(s *session) error {
+	if depth == 1 && len(r.store.state.Tips) > 0 {
+		asked := false
+		err := r.talk(ctx, uploadPack, func(s *session) error {
 			wants, err := choose(s)
 			if err != nil || len(wants) == 0 {
 				return err
 			}
-			request, limits := fetchRequest{wants: wants, depth: depth}, r.Limits
-			if tried = incremental; incremental {
-				request = fetchRequest{wants: wants, haves: slices.Compact(slices.Sorted(maps.Values(state.Tips))), shallow: state.Shallow}
-				limits.Download = min(max(minIncrement, r.store.largestPack()), cmp.Or(limits.Download, math.MaxInt64))
-			}
-			pack, shallow, err := s.fetch(request)
-			if err != nil {
-				return err
-			}
-			if err := r.addPack(s.ctx, pack, limits); err != nil {
-				return err
-			}
-			state.Shallow = slices.Compact(slices.Sorted(slices.Values(append(shallow, state.Shallow...))))
-			return nil
+			asked = true
+			return r.receiveIncrement(s, wants)
 		})
-		return tried, err
+		wholeMayDo := refusedRequest(err) || errors.Is(err, ErrTooLarge)
+		if !asked || !wholeMayDo {
+			return err
+		}
 	}
-	tried, err := attempt(depth == 1 && len(state.Tips) > 0)
-	if tried && (refusedRequest(err) || errors.Is(err, ErrTooLarge)) {
-		_, err = attempt(false)
+	return r.talk(ctx, uploadPack, func(s *session) error {
+		wants, err := choose(s)
+		if err != nil || len(wants) == 0 {
+			return err
+		}
+		return r.receive(s, fetchRequest{wants: wants, depth: depth}, r.Limits)
+	})
+}
+
+// receiveIncrement asks for everything since the cached tips, up to the size of the largest fetch so far.
+func (r *Repo) receiveIncrement(s *session, wants []Hash) error {
+	tips := slices.Compact(slices.Sorted(maps.Values(r.store.state.Tips)))
+	limits := r.Limits
+	limits.Download = min(max(minIncrement, r.store.largestPack()), cmp.Or(limits.Download, math.MaxInt64))
+	return r.receive(s, fetchRequest{wants: wants, haves: tips, shallow: r.store.state.Shallow}, limits)
+}
+
+func (r *Repo) receive(s *session, request fetchRequest, limits Limits) error {
+	pack, shallow, err := s.fetch(request)
+	if err != nil {
+		return err
 	}
-	return err
+	if err := r.addPack(s.ctx, pack, limits); err != nil {
+		return err
+	}
+	shallow = append(shallow, r.store.state.Shallow...)
+	slices.Sort(shallow)
+	r.store.state.Shallow = slices.Clone(slices.Compact(shallow))
+	return nil
 }
 
 // refusedRequest reports whether the server is up, so that another request may fare better.

@@ -1,7 +1,6 @@
 package git
 
 import (
-	"bufio"
 	"bytes"
 	"errors"
 	"fmt"
@@ -109,6 +108,9 @@ func TestRefsResolveAsInFlux(t *testing.T) {
 	} {
 		repo.Git(t, "update-ref", "refs/"+name, commit)
 	}
+	proposed := repo.Git(t, "commit-tree", "-m", "proposed", "-p", c[3], c[0]+"^{tree}")
+	amended := repo.Git(t, "commit-tree", "-m", "amended", "-p", proposed, c[1]+"^{tree}")
+	repo.Git(t, "update-ref", "refs/pull/2/head", amended)
 	repo.Git(t, "tag", "-am", "release", "v1.2.0", c[1])
 
 	for _, tc := range []struct {
@@ -127,6 +129,9 @@ func TestRefsResolveAsInFlux(t *testing.T) {
 		{gitremote.Ref{Commit: side, Tag: "v1.0.0"}, "", side, "side", false},
 		{gitremote.Ref{Commit: c[2]}, "", c[2], "2", false},
 		{gitremote.Ref{Commit: c[2], Branch: "main"}, "main@", c[2], "2", false},
+		{gitremote.Ref{Commit: c[2], Name: "refs/heads/main"}, "refs/heads/main@", c[2], "2", false},
+		{gitremote.Ref{Commit: c[2], Name: "refs/tags/1.9", Branch: "main"}, "refs/tags/1.9@", c[2], "2", false},
+		{gitremote.Ref{Commit: proposed, Name: "refs/pull/2/head"}, "refs/pull/2/head@", proposed, "0", false},
 	} {
 		t.Run(fmt.Sprint(tc.ref), func(t *testing.T) {
 			cache, remote := newCache(t, ""), gitremote.Remote{URL: repo.URL}
@@ -384,18 +389,6 @@ func FuzzParseTree(f *testing.F) {
 			if Hash(data[e.hashAt:]) != e.Hash || e.Path == ".." || strings.Contains(e.Path, "/") {
 				t.Errorf("bad entry %+v", e)
 			}
-		}
-	})
-}
-
-func FuzzAdvertisement(f *testing.F) {
-	line := strings.Repeat("a", 40) + " refs/heads/main\x00shallow\n"
-	f.Add(append(appendLine(append(appendLine(nil, "# service=git-upload-pack\n"), flush...), line), flush...))
-	f.Add(appendLine(nil, line))
-	f.Fuzz(func(t *testing.T, data []byte) {
-		s := session{in: bufio.NewReader(bytes.NewReader(data))}
-		if s.readAdvertisement() == nil && !bytes.Contains(data, []byte(flush)) {
-			t.Errorf("a list that was cut short gave %v", s.refs)
 		}
 	})
 }

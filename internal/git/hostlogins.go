@@ -1,136 +1,191 @@
 package git
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"io/fs"
 	"net"
 	"net/url"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
-	"time"
 
-	"github.com/kevinburke/ssh_config"
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/agent"
 
-	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/reason"
 )
 
-// CredentialFill asks Git's credential helpers for a login, without prompting.
-// It returns none if git is missing or no helper knows the remote.
-func CredentialFill(ctx context.Context, remote *url.URL) gitremote.Login {
-	cmd := exec.CommandContext(ctx, "git", "-c", "credential.interactive=false", "credential", "fill")
-	cmd.Env = append(os.Environ(), "GIT_TERMINAL_PROMPT=0", "GIT_ASKPASS=", "GCM_INTERACTIVE=never")
-	cmd.Stdin = strings.NewReader("url=" + remote.String() + "\n\n")
-	cmd.WaitDelay = time.Second
-	out, _ := cmd.Output()
-	var login gitremote.Login
-	for line := range strings.Lines(string(out)) {
-		switch key, value, _ := strings.Cut(strings.TrimRight(line, "\r\n"), "="); key {
-		case "username":
-			login.Username = value
-		case "password":
-			login.Password = value
-		}
-	}
-	return login
-}
+const (
+	defaultSSHPort = "22"
+	defaultSSHUser = "git"
 
-// matchBlock finds the Match blocks of an ssh_config file, which its parser refuses.
-var matchBlock = regexp.MustCompile(`(?ims)^[ \t]*Match\s.*?(^[ \t]*Host[\s=]|\z)`)
+	nameSSHSecret = "name a Secret with identity and known_hosts in secretRef"
+)
 
-// hostSSHLogin gathers what ssh would use: ~/.ssh/config, the agent, the
-// user's keys that have no passphrase, and the known hosts.
-func hostSSHLogin(remote *url.URL) (*sshLogin, error) {
-	home, err := os.UserHomeDir()
+// hostSSHLogin gathers what ssh would use: ~/.ssh/config, the agent, the user's
+// keys that have no passphrase, and the known hosts. proxied says that the remote
+// has a proxy of its own, which replaces any that the user's settings name.
+func hostSSHLogin(ctx context.Context, remote *url.URL, proxied bool) (*sshLogin, error) {
+	target, err := newSSHTarget(remote)
 	if err != nil {
 		return nil, err
 	}
-	text, err := os.ReadFile(filepath.Join(home, ".ssh", "config"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	config, err := ssh_config.DecodeBytes(matchBlock.ReplaceAll(text, []byte("$1")))
+	settings, err := target.settings(ctx)
 	if err != nil {
 		return nil, reason.New(reason.GitInvalidKey, "~/.ssh/config cannot be read: %v", err).
-			WithFix("correct it, or name a Secret with identity and known_hosts in secretRef").Err(err)
+			WithFix("correct it, or " + nameSSHSecret).Err(err)
 	}
-	alias := remote.Hostname()
-	expand := strings.NewReplacer("~/", home+"/", "%d", home, "%h", alias, `"`, "").Replace
-	all := func(key string, defaults ...string) []string {
-		values, _ := config.GetAll(alias, key) // it fails only for Match blocks
-		if len(values) == 0 {
-			values = defaults
-		}
-		for i, v := range values {
-			values[i] = expand(v)
-		}
-		return values
+	if settings.proxyKeyword != "" && !proxied {
+		const message = "~/.ssh/config sets %s for %s, which is not supported"
+		return nil, reason.New(reason.GitInvalidKey, message, settings.proxyKeyword, target.host).
+			WithFix("use proxySecretRef, or an https:// URL").Err(nil)
 	}
-	first := func(key, otherwise string) string { return all(key, otherwise)[0] }
-	for _, key := range []string{"ProxyJump", "ProxyCommand"} {
-		if first(key, "none") != "none" {
-			return nil, reason.New(reason.GitInvalidKey, "~/.ssh/config sets %s for %s, which is not supported", key, alias).
-				WithFix("use proxySecretRef, or an https:// URL").Err(nil)
-		}
+	hostKeys, err := readUsersHostKeys(settings)
+	if err != nil {
+		return nil, err
 	}
-
-	login := &sshLogin{
-		host:      first("HostName", alias),
-		port:      cmp.Or(remote.Port(), first("Port", "")),
-		user:      cmp.Or(remote.User.Username(), first("User", "")),
+	keys := readUsersKeys(ctx, settings)
+	if keys.agent == nil && len(keys.files) == 0 {
+		const message = "there is no SSH key for %s in ssh-agent, and none without a passphrase in ~/.ssh"
+		return nil, reason.New(reason.GitInvalidKey, message, target.host).
+			WithFix("run ssh-add, or " + nameSSHSecret).Err(nil)
+	}
+	return &sshLogin{
+		host:      settings.hostName,
+		port:      settings.port,
+		user:      settings.user,
+		keys:      keys,
+		hostKeys:  hostKeys,
 		keysFrom:  "ssh-agent or ~/.ssh",
-		hostsFrom: "~/.ssh/known_hosts",
+		hostsFrom: strings.Replace(settings.knownHostsFiles[0], target.home+"/", "~/", 1),
+	}, nil
+}
+
+func readUsersHostKeys(settings sshSettings) (*hostKeys, error) {
+	keys := newHostKeys(settings.hostName, settings.port)
+	if settings.hostKeyAlias != "" {
+		keys = newHostKeys(settings.hostKeyAlias, defaultSSHPort)
 	}
-	login.namedOnly = first("IdentitiesOnly", "no") == "yes"
-	for _, file := range all("IdentityFile", "~/.ssh/id_ed25519", "~/.ssh/id_ecdsa", "~/.ssh/id_rsa") {
-		// A key that is absent or has a passphrase is left to the agent.
+	for _, file := range settings.knownHostsFiles {
+		// As in ssh, a file that is missing or holds no key knows no host.
+		text, _ := os.ReadFile(file)
+		_ = keys.read(text)
+	}
+	if settings.revokedHostKeys == "" {
+		return keys, nil
+	}
+	text, err := os.ReadFile(settings.revokedHostKeys)
+	if strings.HasPrefix(string(text), "SSHKRL") {
+		err = errors.New(settings.revokedHostKeys + " is a binary revocation list")
+	}
+	if err != nil {
+		return nil, reason.New(reason.GitInvalidKey, "RevokedHostKeys of ~/.ssh/config cannot be read: %v", err).
+			WithFix("list the public keys there as text, or " + nameSSHSecret).Err(err)
+	}
+	for line := range strings.Lines(strings.TrimPrefix(string(text), byteOrderMark)) {
+		if key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line)); err == nil {
+			keys.revoked = append(keys.revoked, plainKey(key))
+		}
+	}
+	return keys, nil
+}
+
+// sshKeys are the keys that a login can offer.
+type sshKeys struct {
+	files []ssh.Signer
+	agent net.Conn
+	// named holds the public halves of the identity files. With namedOnly, the agent's other keys are not offered.
+	named        []ssh.PublicKey
+	namedOnly    bool
+	certificates []*ssh.Certificate
+}
+
+// readUsersKeys leaves to the agent a key that is absent or has a passphrase.
+func readUsersKeys(ctx context.Context, settings sshSettings) sshKeys {
+	keys := sshKeys{namedOnly: settings.identitiesOnly}
+	for _, file := range settings.certificateFiles {
+		keys.readPublic(file)
+	}
+	for _, file := range settings.identityFiles {
 		file = strings.TrimSuffix(file, ".pub")
-		private, _ := os.ReadFile(file)
-		if signer, err := ssh.ParsePrivateKey(private); err == nil {
-			login.keys = append(login.keys, signer)
-		}
-		public, _ := os.ReadFile(file + ".pub")
-		if key, _, _, _, err := ssh.ParseAuthorizedKey(public); err == nil {
-			login.named = append(login.named, ssh.FingerprintSHA256(key))
+		keys.readPrivate(file)
+		for _, suffix := range []string{"", ".pub", "-cert.pub"} {
+			keys.readPublic(file + suffix)
 		}
 	}
-	files := append(strings.Fields(strings.Join(all("UserKnownHostsFile"), " ")), expand("~/.ssh/known_hosts"), "/etc/ssh/ssh_known_hosts")
-	login.knownHosts = slices.DeleteFunc(files, func(file string) bool {
-		_, err := os.Stat(file)
-		return err != nil
-	})
-	if socket := first("IdentityAgent", os.Getenv("SSH_AUTH_SOCK")); socket != "" && socket != "none" {
-		login.agent, _ = net.Dial("unix", socket) // like ssh, go on without an agent that is gone
+	if settings.agentSocket != "" {
+		// Like ssh, go on without an agent that is gone.
+		keys.agent, _ = new(net.Dialer).DialContext(ctx, "unix", settings.agentSocket)
 	}
-	if login.agent == nil && login.keys == nil {
-		return nil, reason.New(reason.GitInvalidKey, "there is no SSH key for %s in ssh-agent, and none without a passphrase in ~/.ssh", alias).
-			WithFix("run ssh-add, or name a Secret with identity and known_hosts in secretRef").Err(nil)
+	return keys
+}
+
+func (k *sshKeys) readPrivate(file string) {
+	text, _ := os.ReadFile(file)
+	signer, err := ParseSSHKey(text, "")
+	if err == nil {
+		k.files = append(k.files, signer)
+		k.named = append(k.named, signer.PublicKey())
 	}
-	return login, nil
+	if locked, ok := errors.AsType[*ssh.PassphraseMissingError](err); ok && locked.PublicKey != nil {
+		k.named = append(k.named, locked.PublicKey)
+	}
+}
+
+func (k *sshKeys) readPublic(file string) {
+	text, _ := os.ReadFile(file)
+	key, _, _, _, err := ssh.ParseAuthorizedKey(text)
+	if err != nil {
+		return
+	}
+	k.named = append(k.named, plainKey(key))
+	if cert, ok := key.(*ssh.Certificate); ok {
+		k.certificates = append(k.certificates, cert)
+	}
+}
+
+func (k *sshKeys) close() {
+	if k.agent != nil {
+		k.agent.Close()
+	}
 }
 
 // signers returns the keys in the order in which ssh offers them, which decides
 // whose account a forge sees: the agent's, named ones first, then the files.
-func (l *sshLogin) signers() []ssh.Signer {
-	if l.agent == nil {
-		return l.keys
-	}
-	held, _ := agent.NewClient(l.agent).Signers() // a locked agent offers none
+// Each is offered once, since a server counts the tries.
+func (k *sshKeys) signers() []ssh.Signer {
 	var named, others []ssh.Signer
-	for _, key := range held {
-		if slices.Contains(l.named, ssh.FingerprintSHA256(key.PublicKey())) {
-			named = append(named, key)
-		} else if !l.namedOnly {
-			others = append(others, key)
+	if k.agent != nil {
+		held, _ := agent.NewClient(k.agent).Signers() // a locked agent offers none
+		for _, signer := range held {
+			// The agent's own type of key hides whether it is a certificate.
+			key, err := ssh.ParsePublicKey(signer.PublicKey().Marshal())
+			if err == nil && holdsKey(k.named, plainKey(key)) {
+				named = append(named, signer)
+			} else if !k.namedOnly {
+				others = append(others, signer)
+			}
 		}
 	}
-	return slices.Concat(named, others, l.keys)
+	var offers []ssh.Signer
+	var offered []ssh.PublicKey
+	for _, signer := range slices.Concat(named, others, k.files) {
+		for _, offer := range append([]ssh.Signer{signer}, k.certified(signer)...) {
+			if !holdsKey(offered, offer.PublicKey()) {
+				offers = append(offers, offer)
+				offered = append(offered, offer.PublicKey())
+			}
+		}
+	}
+	return offers
+}
+
+// certified returns a key with each certificate that the user has for it.
+func (k *sshKeys) certified(key ssh.Signer) (signers []ssh.Signer) {
+	for _, cert := range k.certificates {
+		if signer, err := ssh.NewCertSigner(cert, key); err == nil { // it fails for another key's
+			signers = append(signers, signer)
+		}
+	}
+	return signers
 }

@@ -30,57 +30,55 @@ func (l *httpLink) secret() string { return cmp.Or(l.login.BearerToken, l.login.
 func (l *httpLink) close()         {}
 
 func (l *httpLink) open(ctx context.Context, r *Repo, service string) (stream, error) {
-	l.login = gitremote.Login{}
-	if r.remote.Login != nil {
-		var err error
-		if l.login, err = r.remote.Login(ctx); err != nil {
-			return nil, fmt.Errorf("getting a login: %w", err)
-		}
-	} else if r.url.User != nil {
-		l.login.Username = r.url.User.Username()
-		l.login.Password, _ = r.url.User.Password()
+	own, err := r.ownLogin(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("getting a login: %w", err)
 	}
-	askHelpers := r.remote.HostLogins && l.secret() == ""
-	if askHelpers {
-		l.login = cmp.Or(l.helped, l.login)
+	l.login = own
+	s := &httpStream{ctx: ctx, repo: r, link: l, service: service}
+	s.useHelpers = r.remote.HostLogins && l.secret() == ""
+	if s.useHelpers {
+		l.login = cmp.Or(l.helped, own)
 	}
 
-	s := &httpStream{ctx: ctx, repo: r, link: l, service: service}
 	address := strings.TrimRight(r.String(), "/") + "/info/refs?service=" + service
-	resp, err := s.do(http.MethodGet, address, nil)
-	if err == nil && resp.StatusCode == http.StatusUnauthorized && askHelpers {
-		if l.helped = CredentialFill(ctx, r.url); l.helped != (gitremote.Login{}) && l.helped != l.login {
-			resp.Body.Close()
-			l.login = l.helped
-			resp, err = s.do(http.MethodGet, address, nil) //nolint:bodyclose // accept takes the body over
-		}
-	}
+	resp, err := s.exchange(http.MethodGet, address, nil) //nolint:bodyclose // accept takes the body over
 	if err != nil {
 		return nil, err
 	}
 	// A moved repository redirects its first request, and the second goes straight there.
 	s.endpoint = resp.Request.URL.ResolveReference(&url.URL{Path: "../" + service})
-	return s, s.accept(resp, "advertisement")
+	return s, s.accept(resp)
+}
+
+// ownLogin returns the remote's login, or else the one in its URL.
+func (r *Repo) ownLogin(ctx context.Context) (gitremote.Login, error) {
+	if r.remote.Login != nil {
+		return r.remote.Login(ctx)
+	}
+	password, _ := r.url.User.Password()
+	return gitremote.Login{Username: r.url.User.Username(), Password: password}, nil
 }
 
 type httpStream struct {
 	io.ReadCloser
-	ctx      context.Context
-	repo     *Repo
-	link     *httpLink
-	service  string
-	endpoint *url.URL
-	sent     bool
+	ctx        context.Context
+	repo       *Repo
+	link       *httpLink
+	service    string
+	endpoint   *url.URL
+	useHelpers bool
+	sent       bool
 }
 
 func (s *httpStream) send(request []byte) error {
 	_ = s.Close() // the advertisement has been read
 	s.sent = true
-	resp, err := s.do(http.MethodPost, s.endpoint.String(), request)
+	resp, err := s.exchange(http.MethodPost, s.endpoint.String(), request) //nolint:bodyclose // as in open
 	if err != nil {
 		return err
 	}
-	return s.accept(resp, "result")
+	return s.accept(resp)
 }
 
 // Close reads an advertisement to its end, without which the connection would
@@ -90,6 +88,37 @@ func (s *httpStream) Close() error {
 		_, _ = io.CopyN(io.Discard, s.ReadCloser, 512)
 	}
 	return s.ReadCloser.Close()
+}
+
+// exchange makes a request. If the server wants another login and Git's
+// credential helpers have one, it makes the request again.
+func (s *httpStream) exchange(method, address string, body []byte) (*http.Response, error) {
+	resp, err := s.do(method, address, body)
+	if err != nil || !s.useHelpers || !s.wantsOtherLogin(resp) {
+		return resp, err
+	}
+	l := s.link
+	l.helped = CredentialFill(s.ctx, s.repo.url)
+	if l.helped == (gitremote.Login{}) || l.helped == l.login {
+		return resp, nil
+	}
+	resp.Body.Close()
+	l.login = l.helped
+	return s.do(method, address, body)
+}
+
+// wantsOtherLogin is true only of answers that say that the request had no effect.
+func (s *httpStream) wantsOtherLogin(resp *http.Response) bool {
+	switch code := resp.StatusCode; {
+	case code == http.StatusUnauthorized || code == http.StatusForbidden: // CodeCommit says 403 of an expired password
+		return s.repo.isOwnServer(resp.Request.URL)
+	case s.sent || s.link.helped == gitremote.Login{}:
+		return false
+	default:
+		// Others hide the repository from an expired login, or show a sign-in page.
+		signInPage := code < http.StatusMultipleChoices && !s.speaksGit(resp)
+		return signInPage || code == http.StatusNotFound
+	}
 }
 
 func (s *httpStream) do(method, address string, body []byte) (*http.Response, error) {
@@ -111,11 +140,28 @@ func (s *httpStream) do(method, address string, body []byte) (*http.Response, er
 	return client.Do(req)
 }
 
-// authorize gives the login to the remote's own host and port, and to no other.
+// isOwnServer reports whether a URL has the remote's scheme, host and port, or
+// is the same address with TLS added.
+func (r *Repo) isOwnServer(u *url.URL) bool {
+	port := func(u *url.URL) string {
+		usual := map[string]string{"http": "80", "https": "443"}
+		return cmp.Or(u.Port(), usual[u.Scheme])
+	}
+	switch {
+	case !strings.EqualFold(u.Hostname(), r.url.Hostname()):
+		return false
+	case u.Scheme == r.url.Scheme:
+		return port(u) == port(r.url)
+	}
+	usualPorts := port(r.url) == "80" && port(u) == "443"
+	return u.Scheme == "https" && (usualPorts || port(u) == port(r.url))
+}
+
+// authorize gives the login to the remote's own server, and to no other.
 func (s *httpStream) authorize(req *http.Request) {
 	req.Header.Del("Authorization")
 	switch login := s.link.login; {
-	case req.URL.Host != s.repo.url.Host:
+	case !s.repo.isOwnServer(req.URL):
 	case login.BearerToken != "":
 		req.Header.Set("Authorization", "Bearer "+login.BearerToken)
 	case login != gitremote.Login{}:
@@ -136,41 +182,40 @@ func (s *httpStream) redirect(req *http.Request, via []*http.Request) error {
 	return nil
 }
 
+func (s *httpStream) speaksGit(resp *http.Response) bool {
+	want := "application/x-" + s.service + "-advertisement"
+	if s.sent {
+		want = "application/x-" + s.service + "-result"
+	}
+	return resp.StatusCode == http.StatusOK && strings.HasPrefix(resp.Header.Get("Content-Type"), want)
+}
+
 // accept makes the response the stream's content, or closes it and explains it.
-func (s *httpStream) accept(resp *http.Response, kind string) error {
-	contentType := resp.Header.Get("Content-Type")
-	if resp.StatusCode == http.StatusOK && strings.HasPrefix(contentType, "application/x-"+s.service+"-"+kind) {
+func (s *httpStream) accept(resp *http.Response) error {
+	if s.speaksGit(resp) {
 		s.ReadCloser = resp.Body
 		return nil
 	}
 	defer resp.Body.Close()
-	r, answer := s.repo, resp.Status
+	contentType := resp.Header.Get("Content-Type")
+	var said messages
 	if strings.HasPrefix(contentType, "text/plain") && resp.StatusCode != http.StatusOK {
-		said, _ := io.ReadAll(io.LimitReader(resp.Body, 8*maxWords)) // the status says enough without it
-		answer += " " + string(said)
+		_, _ = io.CopyN(&said, resp.Body, maxReportBytes) // the status says enough without it
 	}
-	answer = r.words(answer)
+	r := s.repo
+	answer := r.words(resp.Status + " " + said.String())
 	switch code := resp.StatusCode; {
-	case code == http.StatusUnauthorized && resp.Request.URL.Host != r.url.Host:
-		return reason.New(reason.GitLoginRefused, "%s redirects to %s, which wants a login", r, resp.Request.URL.Host).
-			WithFix("logins are not passed to another host: use the new URL").Err(nil)
-	case code == http.StatusUnauthorized && s.link.secret() == "" && r.remote.HostLogins:
-		return reason.New(reason.GitLoginRefused, "%s needs a login (%s)", r, answer).
-			WithFix("store one in a Git credential helper, or name a Secret with username and password in secretRef").Err(nil)
-	case code == http.StatusUnauthorized && s.link.secret() == "":
-		return reason.New(reason.GitLoginRefused, "%s needs a login (%s)", r, answer).
-			WithFix("name a Secret with username and password in secretRef").Err(nil)
 	case code == http.StatusUnauthorized:
-		return reason.New(reason.GitLoginRefused, "%s refused the login (%s)", r, answer).
-			WithFix("check the user name and the password or token").Err(nil)
+		return s.whyUnauthorized(resp.Request.URL, answer).Err(nil)
 	case code == http.StatusForbidden:
 		return reason.New(reason.GitLoginRefused, "%s denied access (%s)", r, answer).
-			WithFix("give the login access to the repository, with the right to push for an automation").Err(nil)
+			WithFix("give the login access to the repository, " + mayPush).Err(nil)
 	case code == http.StatusNotFound:
 		return reason.New(reason.GitNoSuchRepository, "there is no repository at %s (%s)", r, answer).
 			WithFix("check the URL, and that the login may see the repository").Err(nil)
 	case code < http.StatusMultipleChoices:
-		return reason.New(reason.GitNoSuchRepository, "%s answered with %q, not with Git's smart HTTP protocol", r, r.words(contentType)).
+		const message = "%s answered with %q, not with Git's smart HTTP protocol"
+		return reason.New(reason.GitNoSuchRepository, message, r, r.words(contentType)).
 			WithFix("use the repository's clone URL, and check the login: this may be a sign-in page").Err(nil)
 	}
 	// A failed fetch may be the fault of the request, which another can get round.
@@ -178,4 +223,22 @@ func (s *httpStream) accept(resp *http.Response, kind string) error {
 		return err
 	}
 	return fmt.Errorf("the server answered %s", answer)
+}
+
+func (s *httpStream) whyUnauthorized(asked *url.URL, answer string) reason.Reason {
+	const nameSecret = "name a Secret with username and password in secretRef"
+	r := s.repo
+	if !r.isOwnServer(asked) {
+		return reason.New(reason.GitLoginRefused, "%s redirects to %s, which wants a login", r, asked.Host).
+			WithFix("logins are not passed to another host: use the new URL")
+	}
+	if s.link.secret() != "" {
+		return reason.New(reason.GitLoginRefused, "%s refused the login (%s)", r, answer).
+			WithFix("check the user name and the password or token")
+	}
+	why := reason.New(reason.GitLoginRefused, "%s needs a login (%s)", r, answer)
+	if r.remote.HostLogins {
+		return why.WithFix("store one in a Git credential helper, or " + nameSecret)
+	}
+	return why.WithFix(nameSecret)
 }

@@ -2,10 +2,9 @@ package git
 
 import (
 	"bytes"
-	"crypto/sha1"
+	"context"
 	"errors"
 	"fmt"
-	"hash"
 	"io"
 	"io/fs"
 	"strconv"
@@ -16,79 +15,71 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/object"
 )
 
-// maxTreeDepth is Git's own default limit on nested directories.
-const maxTreeDepth = 2048
+const (
+	// maxTreeDepth is Git's own default limit on nested directories.
+	maxTreeDepth = 2048
+	// parsedFactor is about how many times its size an object takes, with what is parsed from it.
+	parsedFactor = 4
+)
 
-// Has reports whether the cache holds an object.
-func (r *Repo) Has(h Hash) bool { return r.store.find(h) >= 0 }
+// Has reports whether the cache holds an object. If the cache is too damaged to
+// tell, it says yes, so that reading the object brings the damage to light.
+func (r *Repo) Has(h Hash) bool {
+	pack, _, err := r.store.find(h)
+	return pack != nil || err != nil
+}
 
-// Blob opens an object. Large ones are streamed from disk.
+// Blob opens an object of any size, and streams it from disk.
 func (r *Repo) Blob(h Hash) (content io.ReadCloser, size int64, err error) {
-	o, err := r.store.object(h)
+	o, err := r.store.open(r.ctx, h)
 	if err != nil {
 		return nil, 0, err
 	}
-	if content, err = o.Reader(); err != nil {
-		return nil, 0, damaged(h, err)
-	}
-	// The pack was hashed with collision detection when it came. This only finds damage since.
-	sum := sha1.New()
-	fmt.Fprintf(sum, "%s %d\x00", o.Type(), o.Size())
-	return &objectReader{ReadCloser: content, hash: h, sum: sum, left: o.Size()}, o.Size(), nil
+	return o, o.size, nil
 }
 
-// objectReader reports a failed read, or content with another hash, as damage to the cache.
-type objectReader struct {
-	io.ReadCloser
-	hash Hash
-	sum  hash.Hash
-	left int64
-}
-
-func (o *objectReader) Read(p []byte) (int, error) {
-	n, err := o.ReadCloser.Read(p)
-	o.sum.Write(p[:n])
-	o.left -= int64(n)
-	switch {
-	case err != nil && !errors.Is(err, io.EOF):
-		return 0, damaged(o.hash, err)
-	case (o.left <= 0 || err != nil) && Hash(o.sum.Sum(nil)) != o.hash:
-		// The last bytes are withheld, since a caller that has them all may look no further.
-		return 0, damaged(o.hash, errOtherContent)
-	}
-	return n, err
-}
-
-var errOtherContent = errors.New("its content has another hash")
-
-// Raw returns an object's content, without Git's type and size header.
+// Raw returns an object's content, without Git's type and size header. It
+// refuses one that is too large for memory: see [Repo.Blob] for those.
 func (r *Repo) Raw(h Hash) ([]byte, error) {
-	content, size, err := r.Blob(h)
+	_, data, err := r.readWhole(h)
+	return data, err
+}
+
+func (r *Repo) readWhole(h Hash) (plumbing.ObjectType, []byte, error) {
+	o, err := r.store.open(r.ctx, h)
 	if err != nil {
-		return nil, err
+		return plumbing.InvalidObject, nil, err
 	}
-	defer content.Close()
-	data := make([]byte, size)
-	if _, err := io.ReadFull(content, data); err != nil {
-		return nil, damaged(h, err)
+	defer o.Close()
+	if limit := r.Limits.wholeBytes(); o.size > limit {
+		unit := fmt.Sprintf("bytes in an object that is read whole, with the %s %s", o.kind, h)
+		return o.kind, nil, r.TooLarge(limit, unit, "--max-files to a 128th of its size")
 	}
-	return data, nil
+	defer r.memory.giveBack(parsedFactor * o.size)
+	if err := r.memory.take(r.ctx, parsedFactor*o.size); err != nil {
+		return o.kind, nil, fmt.Errorf("%s: %w", r, err)
+	}
+	data := make([]byte, o.size)
+	if _, err := io.ReadFull(o, data); err != nil {
+		return o.kind, nil, err
+	}
+	return o.kind, data, nil
 }
 
 func (r *Repo) commit(h Hash) (*object.Commit, error) {
-	o, err := r.store.object(h)
+	kind, data, err := r.readWhole(h)
 	if err != nil {
 		return nil, err
 	}
-	if o.Hash() != h {
-		return nil, damaged(h, errOtherContent)
+	if kind != plumbing.CommitObject {
+		return nil, fmt.Errorf("%s in %s is a %s, not a commit", h, r, kind)
 	}
-	if o.Type() != plumbing.CommitObject {
-		return nil, fmt.Errorf("%s in %s is a %s, not a commit", h, r, o.Type())
-	}
+	var encoded plumbing.MemoryObject
+	encoded.SetType(kind)
+	_, _ = encoded.Write(data) // writes to memory do not fail
 	var c object.Commit
-	if err := c.Decode(o); err != nil {
-		return nil, damaged(h, err)
+	if err := c.Decode(&encoded); err != nil {
+		return nil, fmt.Errorf("commit %s in %s is malformed: %w", h, r, err)
 	}
 	return &c, nil
 }
@@ -123,12 +114,13 @@ func (r *Repo) Tree(h Hash) ([]Entry, error) {
 // parseTree keeps each hash's position, so that a commit can change a tree by
 // splicing and leave its modes and order exactly as they were.
 func parseTree(data []byte) ([]Entry, error) {
-	entries := make([]Entry, 0, len(data)/36)
+	const usualEntryBytes = 36
+	entries := make([]Entry, 0, len(data)/usualEntryBytes)
 	for at := 0; at < len(data); {
 		head, rest, _ := bytes.Cut(data[at:], []byte{0})
 		octal, name, _ := strings.Cut(string(head), " ")
 		mode, err := strconv.ParseUint(octal, 8, 32)
-		if err != nil || len(rest) < len(Hash{}) || name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
+		if err != nil || len(rest) < len(Hash{}) || !isFileName(name) {
 			return nil, fmt.Errorf("the repository has a malformed tree entry %.80q", head)
 		}
 		e := Entry{Path: name, Mode: filemode.FileMode(mode), Hash: Hash(rest), hashAt: at + len(head) + 1}
@@ -141,6 +133,11 @@ func parseTree(data []byte) ([]Entry, error) {
 	return entries, nil
 }
 
+func isFileName(name string) bool {
+	special := name == "" || name == "." || name == ".."
+	return !special && !strings.Contains(name, "/")
+}
+
 // Walk calls f for every entry of a commit, a directory before its content.
 // Returning [fs.SkipDir] for a directory skips it. Links and submodules are
 // reported, never followed.
@@ -149,14 +146,30 @@ func (r *Repo) Walk(commit Hash, f func(Entry) error) error {
 	if err != nil {
 		return err
 	}
-	return r.walk(root, "", f)
+	return r.walk(root, "", 0, f)
 }
 
-func (r *Repo) walk(tree Hash, prefix string, f func(Entry) error) error {
+// walk visits the directory at prefix. held is the memory that those above it take.
+func (r *Repo) walk(tree Hash, prefix string, held int64, f func(Entry) error) error {
+	if r.ctx.Err() != nil {
+		return context.Cause(r.ctx)
+	}
 	if strings.Count(prefix, "/") > maxTreeDepth {
 		return fmt.Errorf("%s nests directories more than %d deep", r, maxTreeDepth)
 	}
-	entries, err := r.Tree(tree)
+	data, err := r.Raw(tree)
+	if err != nil {
+		return err
+	}
+	own := parsedFactor*int64(len(data)) + int64(len(prefix))
+	if limit := r.Limits.wholeBytes(); held+own > parsedFactor*limit {
+		return r.TooLarge(limit, "bytes in the lists of a directory and those above it", "--max-files")
+	}
+	defer r.memory.giveBack(own)
+	if err := r.memory.take(r.ctx, own); err != nil {
+		return fmt.Errorf("%s: %w", r, err)
+	}
+	entries, err := parseTree(data)
 	if err != nil {
 		return err
 	}
@@ -164,7 +177,7 @@ func (r *Repo) walk(tree Hash, prefix string, f func(Entry) error) error {
 		e.Path = prefix + e.Path
 		err := f(e)
 		if err == nil && e.Mode == filemode.Dir {
-			err = r.walk(e.Hash, e.Path+"/", f)
+			err = r.walk(e.Hash, e.Path+"/", held+own, f)
 		}
 		if err != nil && !errors.Is(err, fs.SkipDir) {
 			return err

@@ -1,85 +1,105 @@
 package git
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
+	"slices"
 
 	"github.com/go-git/go-git/v5/plumbing"
-	"github.com/go-git/go-git/v5/plumbing/format/idxfile"
 	"github.com/go-git/go-git/v5/plumbing/format/packfile"
 
 	"github.com/tagtide/tagtide/reason"
 )
 
-const (
-	// maxDeltaDepth is the longest chain of deltas that Git makes.
-	maxDeltaDepth = 4095
-	// maxWaitingBytes bounds the bases that are kept in memory until their deltas' turn.
-	maxWaitingBytes = 64 << 20
-)
+// indexingBytes is about the memory that each object takes while its pack is indexed.
+const indexingBytes = 128
+
+var errNoBase = errors.New("it lacks the base of a delta")
 
 // addPack copies a pack into the store. It measures and hashes the objects as
 // they arrive, so that only deltas and their bases are inflated again.
 func (r *Repo) addPack(ctx context.Context, pack io.Reader, limits Limits) error {
-	return r.store.add(func(file *os.File) (*idxfile.MemoryIndex, error) {
-		limited := &io.LimitedReader{R: pack, N: cmp.Or(limits.Download, math.MaxInt64-1) + 1}
-		x := &packIndexer{repo: r, limits: limits, onOffset: map[int64][]int{}, onHash: map[Hash][]int{}}
-		scanner := packfile.NewScanner(io.TeeReader(limited, file))
-		var checksum Hash
-		err := x.scan(scanner)
-		if err == nil {
-			checksum, err = scanner.Checksum()
-			// Reading on lets the connection be used again. How it ends no longer
-			// matters: Azure DevOps hangs up after its last byte.
-			_, _ = io.Copy(io.Discard, limited)
+	err := r.store.add(func(file *os.File, index io.Writer) error {
+		x := newPackIndexer(ctx, r, file, limits)
+		defer x.close()
+		if err := x.receive(pack); err != nil {
+			return err
 		}
-		if limited.N == 0 {
-			return nil, r.TooLarge(limits.Download, "bytes downloaded", "--max-download-bytes")
+		if err := x.applyDeltas(); err != nil {
+			return err
 		}
-		if err == nil {
-			err = x.resolve(ctx, file)
-		}
-		if _, explained := reason.Of(err); explained {
-			return nil, err
-		} else if err != nil {
-			return nil, fmt.Errorf("receiving the pack: %w", err)
-		}
-		var index idxfile.Writer
-		for _, o := range x.objects {
-			index.Add(o.hash, uint64(o.offset), o.crc)
-		}
-		if err := index.OnFooter(checksum); err != nil {
-			return nil, err
-		}
-		return index.Index()
+		return x.writeIndex(index)
 	})
+	if _, explained := reason.Of(err); err == nil || explained {
+		return err
+	}
+	return fmt.Errorf("receiving the pack: %w", err)
 }
 
 // packIndexer works out the hash of each object in a pack.
 type packIndexer struct {
-	repo    *Repo
-	limits  Limits
-	objects []packed
-	// onOffset and onHash list the deltas that have yet to be applied, by their base.
-	onOffset map[int64][]int
-	onHash   map[Hash][]int
-	stored   *packfile.Scanner
+	ctx    context.Context
+	repo   *Repo
+	limits Limits
+	file   *os.File
+	reader packReader
+
+	objects []indexedObject
+	// deltasOnHash holds the first of the deltas that wait for a base with that hash.
+	deltasOnHash map[Hash]int32
+	// unpacked sums the objects' sizes, and taken is what they hold of the repository's allowance.
+	unpacked, taken int64
+	// latest is the content of object latestNumber, the next base that will be needed. It may be nil.
+	latest       content
+	latestNumber int32
 }
 
-// packed is an object in a pack. A delta gets its kind, hash, base and depth when it is applied.
-type packed struct {
-	offset      int64
-	base, depth int
-	crc         uint32
-	hash        Hash
-	kind        plumbing.ObjectType
+// indexedObject is an object while its pack is indexed. A delta gets its hash,
+// kind and base when it is applied.
+type indexedObject struct {
+	packedObject
+	// work is how many bytes have to be inflated or copied to read the object.
+	work int64
+	// firstDelta is the first of the deltas that name this object by its offset.
+	// nextDelta is the next one that names the same base as this one does.
+	firstDelta, nextDelta int32
+}
+
+func newPackIndexer(ctx context.Context, r *Repo, file *os.File, limits Limits) *packIndexer {
+	x := &packIndexer{ctx: ctx, repo: r, limits: limits, file: file, deltasOnHash: map[Hash]int32{}}
+	x.reader = r.store.reader(ctx, file, func(number int32) (packedObject, error) {
+		return x.objects[number].packedObject, nil
+	})
+	return x
+}
+
+func (x *packIndexer) close() {
+	x.setLatest(noObject, nil)
+	x.repo.memory.giveBack(x.taken)
+}
+
+// receive writes the pack to the file, and scans it on the way.
+func (x *packIndexer) receive(pack io.Reader) error {
+	limited := &io.LimitedReader{R: pack, N: cmp.Or(x.limits.Download, math.MaxInt64-1) + 1}
+	scanner := packfile.NewScanner(io.TeeReader(limited, x.file))
+	err := x.scan(scanner)
+	if err == nil {
+		_, err = scanner.Checksum()
+		// Reading on lets the connection be used again. How it ends no longer
+		// matters: Azure DevOps hangs up after its last byte.
+		_, _ = io.Copy(io.Discard, limited)
+	}
+	if limited.N == 0 {
+		return x.repo.TooLarge(x.limits.Download, "bytes downloaded", "--max-download-bytes")
+	}
+	return err
 }
 
 // scan reads every object, and refuses a pack by the sizes that it declares before they are inflated.
@@ -88,156 +108,157 @@ func (x *packIndexer) scan(scanner *packfile.Scanner) error {
 	if err != nil {
 		return err
 	}
-	left, bounded := uint64(x.limits.Unpacked), x.limits.Unpacked > 0
-	if bounded && int64(count) > x.limits.objects() {
+	if int64(count) > x.limits.objects() {
 		return x.repo.TooLarge(x.limits.objects(), "objects in a pack", "--max-files")
 	}
-	admit := func(size uint64) error {
-		switch {
-		case bounded && size > left:
-			return x.repo.TooLarge(x.limits.Unpacked, "bytes unpacked", "--max-unpacked-bytes")
-		case bounded && size > uint64(x.limits.objectBytes()):
-			return x.repo.TooLarge(x.limits.objectBytes(), "bytes in one file", "--max-unpacked-bytes to 16 times its size")
-		}
-		return nil
+	x.taken = int64(count) * indexingBytes
+	if err := x.repo.memory.take(x.ctx, x.taken); err != nil {
+		return err
 	}
+	x.objects = make([]indexedObject, 0, min(count, minObjectLimit))
 	for range count {
-		header, err := scanner.NextObjectHeader()
-		if err != nil {
-			return err
+		if x.ctx.Err() != nil {
+			return context.Cause(x.ctx)
 		}
-		if err := admit(uint64(header.Length)); err != nil {
-			return err
+		if err := x.scanObject(scanner); err != nil {
+			return unexpectedEOF(err)
 		}
-		size, err := x.next(scanner, header)
-		if err = cmp.Or(err, admit(size)); err != nil {
-			return err
-		}
-		left -= size
 	}
 	return nil
 }
 
-// next reads an object and returns its size. That of a delta is the larger of its own and its result's.
-func (x *packIndexer) next(scanner *packfile.Scanner, header *packfile.ObjectHeader) (size uint64, err error) {
-	o := packed{offset: header.Offset, kind: header.Type}
-	size = uint64(header.Length)
-	if !header.Type.IsDelta() {
-		hasher := plumbing.NewHasher(header.Type, header.Length)
-		_, o.crc, err = scanner.NextObject(hasher)
-		o.hash = hasher.Sum()
-		x.objects = append(x.objects, o)
-		return size, err
+func (x *packIndexer) scanObject(scanner *packfile.Scanner) error {
+	header, err := scanner.NextObjectHeader()
+	if err != nil {
+		return err
 	}
-	if header.Type == plumbing.OFSDeltaObject {
-		x.onOffset[header.OffsetReference] = append(x.onOffset[header.OffsetReference], len(x.objects))
+	if !header.Type.Valid() || header.Type == 5 { // Git has reserved that number
+		return fmt.Errorf("it has an object of the unknown kind %d", header.Type)
+	}
+	if err := x.admit(header.Length); err != nil {
+		return err
+	}
+	o := newIndexedObject(header.Type, header.Length)
+	o.offset = header.Offset
+
+	if header.Type.IsDelta() {
+		var start deltaStart
+		if err := x.inflateNext(scanner, &start, header.Length); err != nil {
+			return err
+		}
+		if _, o.size, err = readDeltaSizes(bytes.NewReader(start)); err != nil {
+			return err
+		}
+		// A delta counts as the larger of itself and its result.
+		if err := x.admitMore(header.Length, o.size); err != nil {
+			return err
+		}
+		if o.nextDelta, err = x.awaitBase(header); err != nil {
+			return err
+		}
 	} else {
-		x.onHash[header.Reference] = append(x.onHash[header.Reference], len(x.objects))
+		hasher := plumbing.NewHasher(o.kind, o.size)
+		if err := x.inflateNext(scanner, hasher, o.size); err != nil {
+			return err
+		}
+		o.hash = hasher.Sum()
 	}
-	// A delta starts with the sizes of its base and its result.
-	var start messages
-	_, o.crc, err = scanner.NextObject(&start)
 	x.objects = append(x.objects, o)
-	_, n := binary.Uvarint(start.text)
-	result, m := binary.Uvarint(start.text[max(n, 0):])
-	if err == nil && (n <= 0 || m <= 0) {
-		err = packfile.ErrInvalidDelta
-	}
-	return max(size, result), err
-}
-
-// resolve applies the deltas, working outward from the whole objects. The order
-// in the pack does not matter: a delta may come before its base.
-func (x *packIndexer) resolve(ctx context.Context, file *os.File) error {
-	x.stored = packfile.NewScanner(io.NewSectionReader(file, 0, math.MaxInt64))
-	for i, o := range x.objects {
-		if o.depth == 0 && !o.kind.IsDelta() {
-			if err := x.resolveFrom(ctx, i); err != nil {
-				return err
-			}
-		}
-	}
-	if len(x.onOffset)+len(x.onHash) > 0 {
-		return errors.New("it lacks the base of a delta")
-	}
 	return nil
 }
 
-func (x *packIndexer) resolveFrom(ctx context.Context, root int) (err error) {
-	type base struct {
-		object int
-		deltas []int
-		data   []byte // nil if it has to be made again
+func newIndexedObject(kind plumbing.ObjectType, size int64) indexedObject {
+	return indexedObject{
+		packedObject: packedObject{kind: kind, base: noObject, size: size},
+		work:         size + workPerObject,
+		firstDelta:   noObject,
+		nextDelta:    noObject,
 	}
-	stack, waiting := []base{{object: root, deltas: x.takeDeltas(root)}}, 0
-	for len(stack) > 0 && len(stack[len(stack)-1].deltas) > 0 {
-		b := stack[len(stack)-1]
-		stack, waiting = stack[:len(stack)-1], waiting-len(b.data)
-		if b.data == nil {
-			if b.data, err = x.content(ctx, b.object); err != nil {
-				return err
-			}
-		}
-		for _, i := range b.deltas {
-			o, from := &x.objects[i], x.objects[b.object]
-			if from.depth == maxDeltaDepth {
-				return fmt.Errorf("it has a chain of more than %d deltas", maxDeltaDepth)
-			}
-			data, err := x.patch(b.data, i)
-			if err != nil {
-				return err
-			}
-			o.kind, o.base, o.depth, o.hash = from.kind, b.object, from.depth+1, plumbing.ComputeHash(from.kind, data)
-			if deltas := x.takeDeltas(i); len(deltas) > 0 {
-				if waiting += len(data); waiting > maxWaitingBytes && len(stack) > 0 {
-					waiting -= len(stack[len(stack)-1].data)
-					stack[len(stack)-1].data = nil
-				}
-				stack = append(stack, base{i, deltas, data})
-			}
-		}
+}
+
+func (x *packIndexer) inflateNext(scanner *packfile.Scanner, to io.Writer, size int64) error {
+	if size > streamAbove {
+		to = interruptibleWriter{ctx: x.ctx, to: to}
 	}
+	n, _, err := scanner.NextObject(to)
+	if err == nil && n != size {
+		return errOtherSize
+	}
+	return err
+}
+
+// interruptibleWriter fails once its context has ended.
+type interruptibleWriter struct {
+	ctx context.Context
+	to  io.Writer
+}
+
+func (w interruptibleWriter) Write(p []byte) (int, error) {
+	if w.ctx.Err() != nil {
+		return 0, context.Cause(w.ctx)
+	}
+	return w.to.Write(p)
+}
+
+// deltaStart keeps enough of a delta to hold the two sizes that it starts with.
+type deltaStart []byte
+
+func (s *deltaStart) Write(p []byte) (int, error) {
+	const twoVarints = 20
+	*s = append(*s, p[:min(len(p), twoVarints-len(*s))]...)
+	return len(p), nil
+}
+
+// admit counts an object against the limits.
+func (x *packIndexer) admit(size int64) error { return x.admitMore(0, size) }
+
+// admitMore counts an object that has so far been counted as having another size.
+func (x *packIndexer) admitMore(counted, size int64) error {
+	more := max(size-counted, 0)
+	switch {
+	case x.limits.Unpacked == 0:
+		return nil
+	case more > x.limits.Unpacked-x.unpacked:
+		return x.repo.TooLarge(x.limits.Unpacked, "bytes unpacked", "--max-unpacked-bytes")
+	case size > x.limits.objectBytes():
+		return x.repo.TooLarge(x.limits.objectBytes(), "bytes in one file", "--max-unpacked-bytes to 16 times its size")
+	}
+	x.unpacked += more
 	return nil
 }
 
-// takeDeltas returns, once, the deltas on an object whose hash is known.
-func (x *packIndexer) takeDeltas(i int) []int {
-	o := x.objects[i]
-	deltas := append(x.onOffset[o.offset], x.onHash[o.hash]...)
-	delete(x.onOffset, o.offset)
-	delete(x.onHash, o.hash)
-	return deltas
+// awaitBase makes the delta that is being scanned the first of those on its base. It returns the former first.
+func (x *packIndexer) awaitBase(header *packfile.ObjectHeader) (int32, error) {
+	number := int32(len(x.objects))
+	if header.Type == plumbing.REFDeltaObject {
+		former := x.firstDeltaOn(header.Reference)
+		x.deltasOnHash[header.Reference] = number
+		return former, nil
+	}
+	base, found := slices.BinarySearchFunc(x.objects, header.OffsetReference, func(o indexedObject, offset int64) int {
+		return cmp.Compare(o.offset, offset)
+	})
+	if !found {
+		return noObject, errNoBase
+	}
+	former := x.objects[base].firstDelta
+	x.objects[base].firstDelta = number
+	return former, nil
 }
 
-// content returns a whole object, or the result of a delta that has been applied before.
-func (x *packIndexer) content(ctx context.Context, i int) ([]byte, error) {
-	if x.objects[i].depth == 0 {
-		return x.inflate(i)
+func (x *packIndexer) firstDeltaOn(base Hash) int32 {
+	if first, ok := x.deltasOnHash[base]; ok {
+		return first
 	}
-	if ctx.Err() != nil {
-		return nil, context.Cause(ctx)
-	}
-	base, err := x.content(ctx, x.objects[i].base)
-	if err != nil {
-		return nil, err
-	}
-	return x.patch(base, i)
+	return noObject
 }
 
-func (x *packIndexer) patch(base []byte, i int) ([]byte, error) {
-	delta, err := x.inflate(i)
-	if err != nil {
-		return nil, err
+func (x *packIndexer) writeIndex(to io.Writer) error {
+	rows := bufio.NewWriter(to)
+	for _, o := range x.objects {
+		if _, err := rows.Write(o.appendRow(rows.AvailableBuffer())); err != nil {
+			return err
+		}
 	}
-	return packfile.PatchDelta(base, delta)
-}
-
-func (x *packIndexer) inflate(i int) ([]byte, error) {
-	header, err := x.stored.SeekObjectHeader(x.objects[i].offset)
-	if err != nil {
-		return nil, err
-	}
-	data := bytes.NewBuffer(make([]byte, 0, min(header.Length, x.limits.objectBytes())))
-	_, _, err = x.stored.NextObject(data)
-	return data.Bytes(), err
+	return rows.Flush()
 }

@@ -23,6 +23,9 @@ const (
 	uploadPack  = "git-upload-pack"
 	receivePack = "git-receive-pack"
 	flush       = "0000"
+
+	// listedOverhead is about the memory that a listed reference or commit takes beside its text.
+	listedOverhead = 96
 )
 
 // link reaches a server over HTTP or SSH.
@@ -43,67 +46,102 @@ type stream interface {
 // session is one advertisement, followed by at most one request.
 type session struct {
 	ctx    context.Context
+	memory *allowance
+	// taken is what refs holds of memory.
+	taken  int64
 	stream stream
 	in     *bufio.Reader
 	refs   map[string]Hash
 	caps   []string
 }
 
+// timeout bounds each exchange with the server.
+func (r *Repo) timeout() time.Duration { return cmp.Or(r.remote.Timeout, time.Minute) }
+
 // talk runs f in a session, under the remote's timeout.
 func (r *Repo) talk(ctx context.Context, service string, f func(*session) error) error {
-	timeout := cmp.Or(r.remote.Timeout, time.Minute)
-	step, cancel := transport.WithTimeout(ctx, timeout)
+	step, cancel := transport.WithTimeout(ctx, r.timeout())
 	defer cancel()
-	stream, err := r.link.open(step, r, service)
-	if err == nil {
-		defer stream.Close()
-		s := &session{ctx: step, stream: stream, in: bufio.NewReader(stream)}
-		if err = s.readAdvertisement(); err == nil {
-			r.listed = s.refs
-			err = f(s)
-		}
-	}
+	err := r.runSession(step, service, f)
 	switch {
 	case err == nil:
 		return nil
 	case ctx.Err() != nil && !errors.Is(context.Cause(ctx), context.DeadlineExceeded):
 		return fmt.Errorf("%s: %w", r, context.Cause(ctx))
+	case errors.Is(err, errMemoryBusy):
+		return reason.New(reason.GitTimeout, "%s ran out of time while %v", r, errMemoryBusy).
+			WithFix("try again, or raise the timeout").Err(err)
 	case ctx.Err() != nil:
 		return r.timedOut("in time")
 	case step.Err() != nil:
-		r.hang, r.hangAt = r.timedOut("within "+timeout.String()), time.Now()
+		r.hang = r.timedOut("within " + r.timeout().String())
+		r.hangAt = time.Now()
 		return r.hang
 	}
 	return r.explain(err)
+}
+
+func (r *Repo) runSession(ctx context.Context, service string, f func(*session) error) error {
+	stream, err := r.link.open(ctx, r, service)
+	if err != nil {
+		return err
+	}
+	defer stream.Close()
+	s := &session{ctx: ctx, memory: &r.memory, stream: stream, in: bufio.NewReader(stream)}
+	if err := s.readAdvertisement(); err != nil {
+		r.memory.giveBack(s.taken)
+		return err
+	}
+	r.memory.giveBack(r.listedBytes)
+	r.listed = s.refs
+	r.listedBytes = s.taken
+	return f(s)
 }
 
 func (s *session) readAdvertisement() error {
 	s.refs = map[string]Hash{}
 	lines := pktline.NewScanner(s.in)
 	for size := 0; lines.Scan(); {
-		if size += len(lines.Bytes()); size > maxListBytes {
-			return errEndlessList
-		}
-		line, caps, hasCaps := strings.Cut(strings.TrimSuffix(string(lines.Bytes()), "\n"), "\x00")
-		if hasCaps {
-			s.caps = strings.Fields(caps)
-		}
-		hash, name, _ := strings.Cut(line, " ")
+		line := lines.Bytes()
+		size += len(line)
 		switch {
-		case len(lines.Bytes()) == 0:
+		case size > maxListBytes:
+			return errEndlessList
+		case len(line) == 0:
 			return nil
-		case hash == "#":
+		case line[0] == '#':
 			lines.Scan() // over HTTP, the service's name and a flush come first
-		case s.can("object-format=sha256"):
-			return errors.New("repositories in SHA-256 format are not supported")
-		case hash == "shallow" || hash == "version" || name == ".have" || name == "capabilities^{}":
-		case !plumbing.IsHash(hash):
-			return fmt.Errorf("unexpected line %.80q in the list of references", line)
 		default:
-			s.refs[name] = plumbing.NewHash(hash)
+			if err := s.readAdvertised(string(line)); err != nil {
+				return err
+			}
 		}
 	}
 	return cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
+}
+
+// readAdvertised reads one line of an advertisement.
+func (s *session) readAdvertised(line string) error {
+	line, caps, hasCaps := strings.Cut(strings.TrimSuffix(line, "\n"), "\x00")
+	if hasCaps {
+		s.caps = strings.Fields(caps)
+		if s.can("object-format=sha256") {
+			return errors.New("repositories in SHA-256 format are not supported")
+		}
+	}
+	hash, name, _ := strings.Cut(line, " ")
+	otherKindOfLine := hash == "shallow" || hash == "version"
+	placeholder := name == ".have" || name == "capabilities^{}"
+	if otherKindOfLine || placeholder {
+		return nil
+	}
+	if !plumbing.IsHash(hash) {
+		return fmt.Errorf("unexpected line %.80q in the list of references", line)
+	}
+	s.refs[strings.Clone(name)] = plumbing.NewHash(hash) // the name must not keep its line in memory
+	cost := int64(len(name)) + listedOverhead
+	s.taken += cost
+	return s.memory.take(s.ctx, cost)
 }
 
 func (s *session) can(capability string) bool { return slices.Contains(s.caps, capability) }
@@ -118,7 +156,10 @@ func (s *session) agree(sets ...[]string) (agreed string) {
 	return agreed
 }
 
-var sideBands = []string{"side-band-64k", "side-band"}
+var (
+	sideBands = []string{"side-band-64k", "side-band"}
+	multiAcks = []string{"multi_ack_detailed", "multi_ack"}
+)
 
 // data returns the rest of the answer, less the server's messages.
 func (s *session) data(messages io.Writer) io.Reader {
@@ -151,10 +192,21 @@ type fetchRequest struct {
 // It negotiates in one round, so multi_ack changes only which lines it skips;
 // Azure DevOps serves no client that does not ask for it.
 func (s *session) fetch(f fetchRequest) (pack io.Reader, shallow []string, err error) {
-	caps := s.agree([]string{"multi_ack_detailed", "multi_ack"}, sideBands, []string{"ofs-delta"}, []string{"shallow"}, []string{"no-progress"})
-	var request []byte
+	if err := s.send(s.encodeFetch(f)); err != nil {
+		return nil, nil, err
+	}
+	shallow, err = s.readUpToPack()
+	if err != nil {
+		return nil, nil, err
+	}
+	return s.data(io.Discard), shallow, nil
+}
+
+func (s *session) encodeFetch(f fetchRequest) (request []byte) {
+	caps := s.agree(multiAcks, sideBands, []string{"ofs-delta"}, []string{"shallow"}, []string{"no-progress"})
 	for _, want := range f.wants {
-		request, caps = appendLine(request, "want "+want.String()+caps+"\n"), ""
+		request = appendLine(request, "want "+want.String()+caps+"\n")
+		caps = "" // only the first line has them
 	}
 	for _, h := range f.shallow {
 		request = appendLine(request, "shallow "+h+"\n")
@@ -166,30 +218,41 @@ func (s *session) fetch(f fetchRequest) (pack io.Reader, shallow []string, err e
 	for _, h := range f.haves {
 		request = appendLine(request, "have "+h+"\n")
 	}
-	if err := s.send(appendLine(request, "done\n")); err != nil {
-		return nil, nil, err
-	}
-	for lines, size := pktline.NewScanner(s.in), 0; ; {
+	return appendLine(request, "done\n")
+}
+
+// readUpToPack reads the lines that come before the pack, and returns the shallow commits that they name.
+func (s *session) readUpToPack() (shallow []string, err error) {
+	lines := pktline.NewScanner(s.in)
+	for size := 0; size <= maxListBytes; size += len(lines.Bytes()) {
 		next, err := s.in.Peek(5)
 		if err != nil {
-			return nil, nil, fmt.Errorf("the server sent no pack: %w", err)
+			return nil, fmt.Errorf("the server sent no pack: %w", err)
 		}
-		if string(next[:4]) == "PACK" || string(next[:4]) != flush && next[4] <= byte(sideband.ErrorMessage) {
-			return s.data(io.Discard), shallow, nil
+		inSideBand := string(next[:4]) != flush && next[4] <= byte(sideband.ErrorMessage)
+		if inSideBand || string(next[:4]) == "PACK" {
+			return shallow, nil
 		}
 		if !lines.Scan() {
-			return nil, nil, cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
+			return nil, cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
 		}
-		if size += len(lines.Bytes()); size > maxListBytes {
-			return nil, nil, errEndlessList
+		commit, isShallow := strings.CutPrefix(strings.TrimSpace(string(lines.Bytes())), "shallow ")
+		if !isShallow {
+			continue
 		}
-		if h, ok := strings.CutPrefix(strings.TrimSpace(string(lines.Bytes())), "shallow "); ok {
-			shallow = append(shallow, h)
+		if !plumbing.IsHash(commit) {
+			return nil, fmt.Errorf("unexpected line %.80q in the list of shallow commits", lines.Bytes())
 		}
+		if err := s.memory.take(s.ctx, int64(len(lines.Bytes()))+listedOverhead); err != nil {
+			return nil, err
+		}
+		shallow = append(shallow, commit)
 	}
+	return nil, errEndlessList
 }
 
 func (r *Repo) timedOut(when string) error {
-	why := reason.New(reason.GitTimeout, "%s did not answer %s", r, when).WithFix("check the server and the network, or raise the timeout")
+	why := reason.New(reason.GitTimeout, "%s did not answer %s", r, when).
+		WithFix("check the server and the network, or raise the timeout")
 	return &transport.HostError{Host: r.url.Host, Err: why.Err(context.DeadlineExceeded)}
 }

@@ -50,7 +50,8 @@ func (r *Repo) Push(ctx context.Context, u Update) error {
 	})()
 
 	err := r.talk(flight, receivePack, func(s *session) error {
-		if s.refs[u.Ref] != u.Old || u.Beside != "" && s.refs[u.Beside].IsZero() {
+		besideIsGone := u.Beside != "" && s.refs[u.Beside].IsZero()
+		if s.refs[u.Ref] != u.Old || besideIsGone {
 			return reason.New(reason.GitBranchMoved, "%s of %s has moved", u.Ref, r).Err(ErrMoved)
 		}
 		if len(u.Options) > 0 && !s.can("push-options") {
@@ -71,7 +72,7 @@ func (r *Repo) Push(ctx context.Context, u Update) error {
 		return sentError{err}
 	}
 	if err == nil && u.Draft != nil {
-		r.keep(ctx, u)
+		r.keep(flight, u)
 	}
 	return err
 }
@@ -103,7 +104,7 @@ func (r *Repo) readReport(s *session, ref string) error {
 	answer := s.data(&said)
 	var report packp.ReportStatus
 	if err := report.Decode(io.LimitReader(answer, maxReportBytes)); err != nil {
-		return fmt.Errorf("no answer to the push: %w %s", err, said.text)
+		return fmt.Errorf("no answer to the push: %w %s", err, said.String())
 	}
 	// The report is final. Reading on lets the server's hooks finish and the connection be used again.
 	_, _ = io.Copy(io.Discard, io.MultiReader(answer, s.in))
@@ -118,14 +119,15 @@ func (r *Repo) readReport(s *session, ref string) error {
 		status = report.UnpackStatus
 	}
 	return reason.New(reason.GitPushRefused, "%s refused the push to %s: %s", r, strings.TrimPrefix(ref, Heads),
-		r.words(fmt.Sprintf("%s (%s)", said.text, status))).
-		WithFix("if the branch is protected, allow this login to push to it, or set push.branch and use a pull request").Err(nil)
+		r.words(fmt.Sprintf("%s (%s)", said.String(), status))).
+		WithFix("if the branch is protected, allow this login to push to it, or set push.branch and use a pull request").
+		Err(nil)
 }
 
 // keep adds a pushed commit to the cache. If that fails, the cache is only
 // behind the server, as it is after anyone else's push.
 func (r *Repo) keep(ctx context.Context, u Update) {
-	if r.addPack(context.WithoutCancel(ctx), bytes.NewReader(u.Draft.pack(false)), Limits{}) == nil {
+	if r.addPack(ctx, bytes.NewReader(u.Draft.pack(false)), Limits{}) == nil {
 		_ = r.store.setTip(u.Ref, u.New)
 	}
 }

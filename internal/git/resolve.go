@@ -23,7 +23,7 @@ const (
 // Revision is a commit and the way to it.
 type Revision struct {
 	// Name is a branch, a tag, or a full reference where one was asked for.
-	// It is empty for a commit that was asked for without a branch.
+	// It is empty for a commit that was asked for without a branch or a full reference.
 	Name   string
 	Commit Hash
 	// Tag is the annotated tag, if there is one.
@@ -52,7 +52,13 @@ func Branch(ref gitremote.Ref) (string, bool) {
 // Follows reports whether a push to a full reference can change what ref selects.
 func Follows(ref gitremote.Ref, pushed string) bool {
 	_, full := refName(ref)
-	return ref.Commit == "" && (pushed == full || full == "" && strings.HasPrefix(pushed, tags))
+	switch {
+	case ref.Commit != "":
+		return false
+	case full == "": // a range
+		return strings.HasPrefix(pushed, tags)
+	}
+	return pushed == full
 }
 
 // refName returns the revision's name and the full reference; none for a range.
@@ -100,8 +106,10 @@ func (r *Repo) candidates(refs map[string]Hash, ref gitremote.Ref) ([]Revision, 
 
 func revision(refs map[string]Hash, name, full string) Revision {
 	v := Revision{Name: name, Commit: refs[full], ref: full}
-	if commit, ok := refs[strings.TrimSuffix(full, peeled)+peeled]; ok {
-		v.Commit, v.Tag = commit, refs[strings.TrimSuffix(full, peeled)]
+	tag := strings.TrimSuffix(full, peeled)
+	if commit, annotated := refs[tag+peeled]; annotated {
+		v.Commit = commit
+		v.Tag = refs[tag]
 	}
 	return v
 }
@@ -120,13 +128,16 @@ func (r *Repo) highestTags(refs map[string]Hash, versionRange string) ([]Revisio
 			continue
 		}
 		v, err := semver.NewVersion(tag)
-		if err != nil || !constraint.Check(v) || highest != nil && v.LessThan(highest) {
+		if err != nil || !constraint.Check(v) {
 			continue
 		}
 		if highest == nil || v.GreaterThan(highest) {
-			highest, found = v, nil
+			highest = v
+			found = nil
 		}
-		found = append(found, revision(refs, tag, full))
+		if v.Equal(highest) {
+			found = append(found, revision(refs, tag, full))
+		}
 	}
 	if found == nil {
 		return nil, reason.New(reason.GitNoSuchRef, "%s has no tag in the range %q", r, versionRange).

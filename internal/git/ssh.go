@@ -37,13 +37,9 @@ func (l *sshLink) open(ctx context.Context, r *Repo, service string) (stream, er
 	if l.client != nil {
 		// The server may have closed the connection since its last use, or serve
 		// only one command on each. Nothing has been sent, so another try is safe.
-		s, err := l.start(ctx, r, service)
+		s, err := l.startAgain(ctx, r, service)
 		if err == nil {
-			if _, err = s.stdout.Peek(1); err == nil {
-				return s, nil
-			}
-			_ = s.Close()
-			l.close()
+			return s, nil
 		}
 		if ctx.Err() != nil {
 			return nil, err
@@ -53,25 +49,43 @@ func (l *sshLink) open(ctx context.Context, r *Repo, service string) (stream, er
 	if err != nil {
 		return nil, err
 	}
-	l.client, l.idle = client, time.AfterFunc(sshIdle, func() { _ = client.Close() })
+	l.client = client
+	l.idle = time.AfterFunc(sshIdle, func() { _ = client.Close() })
 	return l.start(ctx, r, service)
+}
+
+// startAgain starts a service on a connection that has been used, and waits until that answers.
+func (l *sshLink) startAgain(ctx context.Context, r *Repo, service string) (*sshStream, error) {
+	s, err := l.start(ctx, r, service)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := s.stdout.Peek(1); err != nil {
+		_ = s.Close()
+		l.close()
+		return nil, err
+	}
+	return s, nil
 }
 
 func (l *sshLink) start(ctx context.Context, r *Repo, service string) (_ *sshStream, err error) {
 	client := l.client
 	l.idle.Stop()
-	s := &sshStream{repo: r, link: l, service: service, stop: context.AfterFunc(ctx, func() { _ = client.Close() })}
+	s := &sshStream{repo: r, link: l, service: service}
+	s.stop = context.AfterFunc(ctx, func() { _ = client.Close() })
 	defer func() {
 		if err != nil {
 			s.stop()
 			l.close()
 		}
 	}()
-	if s.session, err = client.NewSession(); err != nil {
+	s.session, err = client.NewSession()
+	if err != nil {
 		return nil, err
 	}
 	s.session.Stderr = &s.stderr
-	if s.stdin, err = s.session.StdinPipe(); err != nil {
+	s.stdin, err = s.session.StdinPipe()
+	if err != nil {
 		return nil, err
 	}
 	stdout, err := s.session.StdoutPipe()
@@ -115,16 +129,17 @@ func (s *sshStream) Read(p []byte) (int, error) {
 
 func (s *sshStream) exit() error {
 	err := s.session.Wait()
-	switch r := s.repo; {
+	r, said := s.repo, s.stderr.String()
+	switch {
 	case err == nil:
 		return io.EOF
-	case len(s.stderr.text) == 0:
+	case said == "":
 		return fmt.Errorf("%s ended: %w", s.service, err)
 	case !s.started:
-		return reason.New(reason.GitNoSuchRepository, "%s refused %s: %s", r, s.service, r.words(string(s.stderr.text))).
-			WithFix("check the URL, and that the key has access to the repository, with the right to push for an automation").Err(nil)
+		return reason.New(reason.GitNoSuchRepository, "%s refused %s: %s", r, s.service, r.words(said)).
+			WithFix("check the URL, and that the key has access to the repository, " + mayPush).Err(nil)
 	}
-	return errors.New(string(s.stderr.text))
+	return errors.New(said)
 }
 
 func (s *sshStream) send(request []byte) error {

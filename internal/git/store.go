@@ -1,87 +1,109 @@
 package git
 
 import (
-	"bytes"
+	"context"
+	"crypto/sha1"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"syscall"
 
-	"github.com/go-git/go-billy/v5/osfs"
 	"github.com/go-git/go-git/v5/plumbing"
-	"github.com/go-git/go-git/v5/plumbing/cache"
-	"github.com/go-git/go-git/v5/plumbing/format/idxfile"
-	"github.com/go-git/go-git/v5/plumbing/format/packfile"
 )
 
 const (
-	// A cache is dropped once it has maxPacks packs, or has grown by maxGrowth
-	// beyond four times its largest pack.
-	maxPacks  = 256
-	maxGrowth = 32 << 20
+	// A cache is dropped once it has maxPacks packs, has grown by maxGrowth beyond
+	// four times its largest pack, or has its history cut at maxShallow commits.
+	maxPacks   = 256
+	maxGrowth  = 32 << 20
+	maxShallow = 50_000
 
-	// streamAbove is the size from which an object is streamed from its pack.
-	streamAbove = 1 << 20
+	// maxRestingKeys is how many keys of its indexes a cache keeps in memory between uses.
+	maxRestingKeys = 250_000
 )
 
-var errDamaged = errors.New("the Git cache is damaged")
+var (
+	errDamaged      = errors.New("the Git cache is damaged")
+	errOtherContent = errors.New("its content has another hash")
+)
 
 // store is a directory of numbered packs, one for each fetch or push. It holds
 // the whole tree of every commit that it holds. Nothing is synced to disk:
 // whatever a crash tears fails its hash when it is read, and the store is dropped.
 type store struct {
-	dir     string
-	loaded  bool
-	state   state
-	packs   []*pack
-	objects cache.Object
+	dir    string
+	loaded bool
+	state  storeState
+	packs  []*storedPack
+	recent recentBases
 }
 
-// state is saved after the packs that it counts.
-type state struct {
-	// Packs holds the size of each.
-	Packs []int64
+// storeState is saved after the packs that it counts.
+type storeState struct {
+	Packs []packSize
 	// Tips maps a reference to the commit last seen at it.
 	Tips map[string]string
 	// Shallow lists commits whose parents were not fetched.
 	Shallow []string
 }
 
-type pack struct {
-	index *idxfile.MemoryIndex
-	file  *packfile.Packfile // nil until read
+type packSize struct {
+	Bytes   int64
+	Objects int
+}
+
+type storedPack struct {
+	path  string
+	file  *os.File // nil until read
+	index packIndex
 }
 
 // load makes the store ready, dropping it if it is unreadable or overgrown.
 func (s *store) load() error {
-	if s.objects == nil {
-		s.objects = cache.NewObjectLRU(4 * cache.MiByte)
-	}
 	if !s.loaded && s.read() != nil {
 		return s.drop()
 	}
-	var size int64
-	for _, n := range s.state.Packs {
-		size += n
-	}
-	if len(s.packs) >= maxPacks || size > 4*s.largestPack()+maxGrowth {
+	if s.overgrown() {
 		return s.drop()
 	}
 	return nil
 }
 
-func (s *store) largestPack() int64 {
-	if len(s.state.Packs) == 0 {
-		return 0
+func (s *store) overgrown() bool {
+	tooLarge := s.total().Bytes > 4*s.largestPack()+maxGrowth
+	return tooLarge || len(s.packs) >= maxPacks || len(s.state.Shallow) >= maxShallow
+}
+
+func (s *store) total() (sum packSize) {
+	for _, size := range s.state.Packs {
+		sum.Bytes += size.Bytes
+		sum.Objects += size.Objects
 	}
-	return slices.Max(s.state.Packs)
+	return sum
+}
+
+func (s *store) largestPack() (bytes int64) {
+	for _, size := range s.state.Packs {
+		bytes = max(bytes, size.Bytes)
+	}
+	return bytes
+}
+
+// forget leaves the store to be read from disk again.
+func (s *store) forget() {
+	s.state = storeState{Tips: map[string]string{}}
+	s.packs = nil
+	s.loaded = false
 }
 
 func (s *store) read() error {
-	s.state, s.packs = state{Tips: map[string]string{}}, nil
+	s.forget()
 	data, err := os.ReadFile(filepath.Join(s.dir, "state.json"))
 	if err != nil {
 		return err
@@ -89,26 +111,30 @@ func (s *store) read() error {
 	if err := json.Unmarshal(data, &s.state); err != nil {
 		return err
 	}
-	for i := range s.state.Packs {
-		f, err := os.Open(filepath.Join(s.dir, strconv.Itoa(i)+".idx"))
+	for _, size := range s.state.Packs {
+		p := s.nextPack()
+		info, err := os.Stat(p.index.path)
 		if err != nil {
 			return err
 		}
-		p := &pack{index: idxfile.NewMemoryIndex()}
-		err = idxfile.NewDecoder(f).Decode(p.index)
-		f.Close()
-		if err != nil {
-			return err
+		if int64(size.Objects) != info.Size()/int64(rowBytes) {
+			return errDamaged
 		}
+		p.index.count = size.Objects
 		s.packs = append(s.packs, p)
 	}
 	s.loaded = true
 	return nil
 }
 
+func (s *store) nextPack() *storedPack {
+	name := filepath.Join(s.dir, strconv.Itoa(len(s.packs)))
+	return &storedPack{path: name + ".pack", index: packIndex{path: name + ".idx"}}
+}
+
 func (s *store) drop() error {
 	s.rest()
-	s.state, s.packs, s.loaded = state{Tips: map[string]string{}}, nil, false
+	s.forget()
 	if err := errors.Join(os.RemoveAll(s.dir), os.MkdirAll(s.dir, 0o700)); err != nil {
 		return fmt.Errorf("emptying the Git cache: %w", err)
 	}
@@ -118,13 +144,21 @@ func (s *store) drop() error {
 
 // rest gives back descriptors and memory between uses.
 func (s *store) rest() {
+	tooManyKeys := s.total().Objects > maxRestingKeys
 	for _, p := range s.packs {
 		if p.file != nil {
 			_ = p.file.Close() // it was only read
 			p.file = nil
 		}
+		p.index.close()
+		if tooManyKeys {
+			p.index.keys = nil
+		}
 	}
-	s.objects.Clear()
+	s.recent = recentBases{}
+	if len(s.state.Shallow) >= maxShallow {
+		s.forget()
+	}
 }
 
 // setTip records where a reference was last seen.
@@ -140,71 +174,112 @@ func (s *store) setTip(ref string, commit Hash) error {
 	return os.WriteFile(filepath.Join(s.dir, "state.json"), data, 0o600)
 }
 
-// add keeps the pack that write produces and indexes. A failure leaves the store as it was.
-func (s *store) add(write func(*os.File) (*idxfile.MemoryIndex, error)) (err error) {
+// add keeps the pack and the index that write produces. A failure leaves the store as it was.
+func (s *store) add(write func(pack *os.File, index io.Writer) error) error {
 	if err := os.MkdirAll(s.dir, 0o700); err != nil {
 		return err
 	}
-	name := filepath.Join(s.dir, strconv.Itoa(len(s.packs)))
-	f, err := os.Create(name + ".pack")
+	p := s.nextPack()
+	size, err := p.create(write)
 	if err != nil {
+		_ = os.Remove(p.path) // the next pack replaces both files in any case
+		_ = os.Remove(p.index.path)
 		return err
 	}
-	defer func() {
-		if f.Close(); err != nil {
-			_ = os.Remove(f.Name()) // the next pack replaces it in any case
-		}
-	}()
-	index, err := write(f)
-	if err != nil {
-		return err
-	}
-	info, err := f.Stat()
-	if err != nil {
-		return err
-	}
-	var encoded bytes.Buffer
-	if _, err := idxfile.NewEncoder(&encoded).Encode(index); err != nil {
-		return err
-	}
-	if err := os.WriteFile(name+".idx", encoded.Bytes(), 0o600); err != nil {
-		return err
-	}
-	s.packs, s.state.Packs = append(s.packs, &pack{index: index}), append(s.state.Packs, info.Size())
+	p.index.count = size.Objects
+	s.packs = append(s.packs, p)
+	s.state.Packs = append(s.state.Packs, size)
 	return nil
 }
 
-// find returns the number of the newest pack that holds h, or -1.
-func (s *store) find(h Hash) int {
-	for i, p := range slices.Backward(s.packs) {
-		if ok, _ := p.index.Contains(h); ok { // an index in memory returns no error
-			return i
-		}
-	}
-	return -1
-}
-
-func (s *store) object(h Hash) (plumbing.EncodedObject, error) {
-	i := s.find(h)
-	if i < 0 {
-		return nil, damaged(h, plumbing.ErrObjectNotFound)
-	}
-	p := s.packs[i]
-	if p.file == nil {
-		fs := osfs.New(s.dir)
-		f, err := fs.Open(strconv.Itoa(i) + ".pack")
-		if err != nil {
-			return nil, damaged(h, err)
-		}
-		p.file = packfile.NewPackfileWithCache(p.index, fs, f, s.objects, streamAbove)
-	}
-	o, err := p.file.Get(h)
+func (p *storedPack) create(write func(pack *os.File, index io.Writer) error) (packSize, error) {
+	pack, err := os.Create(p.path)
 	if err != nil {
-		return nil, damaged(h, err)
+		return packSize{}, err
 	}
-	return o, nil
+	defer pack.Close()
+	index, err := os.Create(p.index.path)
+	if err != nil {
+		return packSize{}, err
+	}
+	defer index.Close()
+	if err := write(pack, index); err != nil {
+		return packSize{}, err
+	}
+	packBytes, packErr := pack.Seek(0, io.SeekEnd)
+	indexBytes, indexErr := index.Seek(0, io.SeekEnd)
+	return packSize{Bytes: packBytes, Objects: int(indexBytes) / rowBytes}, errors.Join(packErr, indexErr)
 }
 
-func damaged(h Hash, cause error) error {
+// find returns the newest pack that holds h, or nil.
+func (s *store) find(h Hash) (*storedPack, packedObject, error) {
+	for _, p := range slices.Backward(s.packs) {
+		o, found, err := p.index.find(h)
+		if err != nil {
+			return nil, o, err
+		}
+		if found {
+			return p, o, nil
+		}
+	}
+	return nil, packedObject{}, nil
+}
+
+func (s *store) reader(ctx context.Context, pack io.ReaderAt, object func(int32) (packedObject, error)) packReader {
+	return packReader{ctx: ctx, file: pack, object: object, recent: &s.recent, dir: s.dir}
+}
+
+// open streams an object.
+func (s *store) open(ctx context.Context, h Hash) (*checkedObject, error) {
+	p, o, err := s.find(h)
+	if err == nil && p == nil {
+		err = plumbing.ErrObjectNotFound
+	}
+	if err == nil && p.file == nil {
+		p.file, err = os.Open(p.path)
+	}
+	if err != nil {
+		return nil, readFailure(ctx, h, err)
+	}
+	stream, err := s.reader(ctx, p.file, p.index.object).open(o)
+	if err != nil {
+		return nil, readFailure(ctx, h, err)
+	}
+	// The pack was hashed with collision detection when it came. This only finds damage since.
+	sum := sha1.New()
+	fmt.Fprintf(sum, "%s %d\x00", o.kind, o.size)
+	return &checkedObject{ReadCloser: stream, packedObject: o, ctx: ctx, sum: sum, left: o.size}, nil
+}
+
+// checkedObject reports a failed read, or content with another hash, as damage to the cache.
+type checkedObject struct {
+	io.ReadCloser
+	packedObject
+	ctx  context.Context
+	sum  hash.Hash
+	left int64
+}
+
+func (o *checkedObject) Read(p []byte) (int, error) {
+	n, err := o.ReadCloser.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return 0, readFailure(o.ctx, o.hash, err)
+	}
+	o.sum.Write(p[:n])
+	o.left -= int64(n)
+	atEnd := o.left <= 0 || err != nil
+	if atEnd && Hash(o.sum.Sum(nil)) != o.hash {
+		// The last bytes are withheld, since a caller that has them all may look no further.
+		return 0, readFailure(o.ctx, o.hash, errOtherContent)
+	}
+	return n, err
+}
+
+// readFailure blames the cache, unless the reader was stopped or the machine has run short.
+func readFailure(ctx context.Context, h Hash, cause error) error {
+	stopped := ctx.Err() != nil && errors.Is(cause, context.Cause(ctx))
+	if stopped || errors.Is(cause, syscall.ENOSPC) || errors.Is(cause, syscall.EMFILE) {
+		return fmt.Errorf("reading object %s from the Git cache: %w", h, cause)
+	}
 	return fmt.Errorf("%w: object %s: %w", errDamaged, h, cause)
 }

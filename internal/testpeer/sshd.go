@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -33,8 +34,9 @@ func SSHKeygen(t testing.TB, kind, passphrase string) string {
 	return path
 }
 
-// StartSSHD starts a server with no repositories.
-func StartSSHD(t testing.TB) *SSHD {
+// StartSSHD starts a server with no repositories. Options are lines of
+// sshd_config, which win over the usual ones.
+func StartSSHD(t testing.TB, options ...string) *SSHD {
 	t.Helper()
 	sshd, git := Need(t, "/usr/sbin/sshd"), Need(t, "git")
 	me, err := user.Current()
@@ -58,12 +60,14 @@ func StartSSHD(t testing.TB) *SSHD {
 	s := &SSHD{Addr: FreeAddr(t), PrivateKey: read(client), root: t.TempDir(), user: me.Username}
 	s.KnownHosts = fmt.Appendf(nil, "%s %s", knownhosts.Normalize(s.Addr), read(host+".pub"))
 
-	args := []string{"-D", "-e", "-f", os.DevNull, "-h", SSHKeygen(t, "ecdsa", ""), "-h", host}
-	for _, option := range []string{
+	usual := []string{
+		"HostKey " + SSHKeygen(t, "ecdsa", ""), "HostKey " + host,
 		"ListenAddress " + s.Addr, "AuthorizedKeysFile " + client + ".pub", "PidFile none", "StrictModes no",
 		"PasswordAuthentication no", "KbdInteractiveAuthentication no", "DisableForwarding yes", "PermitUserRC no",
 		"SetEnv HOME=" + s.root + " PATH=" + filepath.Dir(git),
-	} {
+	}
+	args := []string{"-D", "-e", "-f", os.DevNull}
+	for _, option := range slices.Concat(options, usual) {
 		args = append(args, "-o", option)
 	}
 	s.process = Start(t, exec.Command(sshd, args...))
