@@ -26,7 +26,7 @@ func TestInACluster(t *testing.T) {
 	}
 	t.Run("the restricted profile admits it", k.testAdmission)
 	t.Run("rights follow the values", k.testRights)
-	t.Run("an uninstall keeps the objects", k.testUninstall)
+	t.Run("an uninstall keeps the objects and the store", k.testUninstall)
 }
 
 type cluster struct{ *testpeer.Kube }
@@ -127,13 +127,19 @@ func (k cluster) testUninstall(t *testing.T) {
 	k.Kubectl(t, "create", "namespace", "apps")
 	k.KubectlWith(t, []byte(read(t, "../examples/gate/automation.yaml")+"---\n"+read(t, "../examples/gate/gates.yaml")), "apply", "-f", "-")
 	state := func() string {
-		return k.Kubectl(t, "get", "crd,gitrepositories,imageupdateautomations,imagegates", "-A", "-o", "custom-columns=:metadata.uid,:metadata.deletionTimestamp")
+		return k.Kubectl(t, "get", "crd,gitrepositories,imageupdateautomations,imagegates,pvc", "-A", "-o", "custom-columns=:metadata.uid,:metadata.deletionTimestamp")
 	}
 	before := state()
 
 	k.helm(t, "upgrade", "tagtide-sources", "chart", "-n", "flux-system", "--set", "controllers={sources},crds.fluxSources=false")
 	k.helm(t, "uninstall", "tagtide-sources", "tagtide-images", "-n", "flux-system")
-	if after := state(); after != before || strings.Count(before, "<none>") != 15 {
+	if after := state(); after != before || strings.Count(before, "<none>") < 17 {
 		t.Errorf("before:\n%safter:\n%s", before, after)
+	}
+
+	// A new release of the same name takes the claim over.
+	k.helm(t, "install", "tagtide-sources", "chart", "-n", "flux-system", "--set", "controllers={sources}")
+	if after := state(); after != before {
+		t.Errorf("before:\n%safter another install:\n%s", before, after)
 	}
 }

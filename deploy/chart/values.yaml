@@ -42,7 +42,8 @@ store:
   # pod's cloud identity.
   secret: ""
   volume:
-    # false selects an emptyDir, which is lost with the pod.
+    # false selects an emptyDir, which is lost with the pod. No uninstall or
+    # prune removes the claim.
     persistent: true
     size: 10Gi
     storageClass: ""

@@ -73,6 +73,10 @@ metadata:
     app.kubernetes.io/name: tagtide
     app.kubernetes.io/instance: "tagtide"
     app.kubernetes.io/version: "v0.1.0"
+  annotations:
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
 spec:
   accessModes: [ReadWriteOnce]
   resources:

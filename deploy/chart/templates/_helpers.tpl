@@ -36,6 +36,13 @@ labels:
   {{- include "tagtide.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* The annotations by which Helm, Flux and Argo CD each leave an object in place. */}}
+{{- define "tagtide.keep" -}}
+helm.sh/resource-policy: keep
+kustomize.toolkit.fluxcd.io/prune: disabled
+argocd.argoproj.io/sync-options: Delete=false,Prune=false
+{{- end }}
+
 {{/* Not empty if the store is on a PersistentVolumeClaim. */}}
 {{- define "tagtide.persistent" -}}
 {{- if and (not .Values.store.url) .Values.store.volume.persistent }}true{{ end }}

@@ -2,10 +2,7 @@
 The CRDs are templates, so that an upgrade renews them. Deleting a CRD deletes
 every object of its kind, so Helm, Flux and Argo CD are each told to keep them.
 */}}
-{{- $keep := dict
-  "helm.sh/resource-policy" "keep"
-  "kustomize.toolkit.fluxcd.io/prune" "disabled"
-  "argocd.argoproj.io/sync-options" "Delete=false,Prune=false" }}
+{{- $keep := include "tagtide.keep" . | fromYaml }}
 {{- $wanted := dict
   "tagtide.io" (and .Values.crds.tagtide (has "images" .Values.controllers))
   "image.toolkit.fluxcd.io" .Values.crds.fluxImages

@@ -3,6 +3,8 @@ apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
   {{- include "tagtide.metadata" . | nindent 2 }}
+  annotations:
+    {{- include "tagtide.keep" . | nindent 4 }}
 spec:
   accessModes: [ReadWriteOnce]
   {{- with .Values.store.volume.storageClass }}
