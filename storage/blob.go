@@ -46,7 +46,7 @@ func (s *Store) PutBlob(ctx context.Context, write func(io.Writer) error) (Blob,
 		return Blob{}, s.wrap(subject, ErrReadOnly)
 	}
 	s.writes.Add(1)
-	f, err := s.backend.spool()
+	f, err := s.backend.spool(ctx)
 	if err != nil {
 		return Blob{}, s.wrap(subject, err)
 	}
@@ -198,8 +198,10 @@ func (c *checkedFiles) check(ctx context.Context, f *os.File, b Blob) error {
 
 func (c *checkedFiles) trusts(b Blob, info fs.FileInfo) bool {
 	good, ok := c.good.Get(b)
-	return ok && time.Since(good.hashed) < rehashAfter && os.SameFile(good.info, info) &&
-		info.Size() == b.Size && info.ModTime().Equal(good.info.ModTime())
+	if !ok || time.Since(good.hashed) >= rehashAfter {
+		return false
+	}
+	return os.SameFile(good.info, info) && info.Size() == b.Size && info.ModTime().Equal(good.info.ModTime())
 }
 
 // trust notes that f was hashed as it was written.

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,7 @@ import (
 	lru "github.com/hashicorp/golang-lru/v2"
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/s3utils"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tagtide/tagtide/internal/support/sleep"
 )
@@ -34,7 +36,11 @@ type bucket struct {
 	// spareTerm is that of a lease which this process no longer holds or asks for.
 	spareTerm atomic.Pointer[string]
 
-	probing keyLocks
+	// versioned is set once the server has given a write a version ID, and
+	// historyRefused while it does not let old versions be removed.
+	versioned, historyRefused atomic.Bool
+
+	probing *semaphore.Weighted
 	probed  *conditions // guarded by probing
 }
 
@@ -58,6 +64,7 @@ func openBucket(ctx context.Context, location, instance string, o Options) (*buc
 		leaseDuration: cmp.Or(o.leaseDuration, 15*time.Second),
 		cache:         newCache(o.CacheDir, cmp.Or(o.CacheBytes, 2<<30)),
 		etags:         newMemo[string](),
+		probing:       semaphore.NewWeighted(1),
 	}, nil
 }
 
@@ -85,24 +92,37 @@ func (s *bucket) put(ctx context.Context, name string, data []byte, o minio.PutO
 	return etag, err
 }
 
-// upload outwaits Cloudflare R2, which takes one write of a key each second. The
-// client's own retries come too soon for that.
-func (s *bucket) upload(ctx context.Context, name string, content io.ReaderAt, size int64, o minio.PutObjectOptions) (string, error) {
+// upload writes an object, and returns its ETag.
+func (s *bucket) upload(
+	ctx context.Context, name string, content io.ReaderAt, size int64, o minio.PutObjectOptions,
+) (string, error) {
+	var info minio.UploadInfo
+	send := func(ctx context.Context, dog watchdog) (err error) {
+		// The server is silent while it joins the parts of a large upload.
+		dog.patience += time.Duration(size>>24) * time.Second
+		o.Progress = dog
+		info, err = s.client.PutObject(ctx, s.name, s.prefix+name, io.NewSectionReader(content, 0, size), size, o)
+		return err
+	}
+	if err := s.withRoom(ctx, name, func() error { return callPatiently(ctx, send) }); err != nil {
+		return "", err
+	}
+	s.noteVersion(info.VersionID)
+	s.tidy(ctx, name)
+	return info.ETag, nil
+}
+
+// callPatiently outwaits Cloudflare R2, which takes one write of a key each
+// second. The client's own retries come too soon for that.
+func callPatiently(ctx context.Context, requests func(context.Context, watchdog) error) error {
 	const tries = 3
 	for try := 1; ; try++ {
-		var info minio.UploadInfo
-		err := call(ctx, func(ctx context.Context, dog watchdog) (err error) {
-			// The server is silent while it joins the parts of a large upload.
-			dog.patience += time.Duration(size>>24) * time.Second
-			o.Progress = dog
-			info, err = s.client.PutObject(ctx, s.name, s.prefix+name, io.NewSectionReader(content, 0, size), size, o)
+		err := call(ctx, requests)
+		if answerIn(err).StatusCode != http.StatusTooManyRequests || try == tries {
 			return err
-		})
-		if answer, _ := errors.AsType[minio.ErrorResponse](err); answer.StatusCode != http.StatusTooManyRequests || try == tries {
-			return info.ETag, err
 		}
 		if err := sleep.Err(ctx, time.Second); err != nil {
-			return "", err
+			return err
 		}
 	}
 }
@@ -110,7 +130,8 @@ func (s *bucket) upload(ctx context.Context, name string, content io.ReaderAt, s
 // download hands an object's body to consume, and returns its ETag.
 func (s *bucket) download(ctx context.Context, name string, consume func(io.Reader) error) (etag string, err error) {
 	err = call(ctx, func(ctx context.Context, dog watchdog) error {
-		body, info, _, err := minio.Core{Client: s.client}.GetObject(ctx, s.name, s.prefix+name, minio.GetObjectOptions{})
+		core := minio.Core{Client: s.client}
+		body, info, _, err := core.GetObject(ctx, s.name, s.prefix+name, minio.GetObjectOptions{})
 		if err != nil {
 			return err
 		}
@@ -134,7 +155,8 @@ func (s *bucket) swap(ctx context.Context, name string, data []byte, version str
 	if err != nil {
 		return "", err
 	}
-	if !server.honoured || !server.exact && version != "" {
+	mayReviveMissing := !server.exact && version != ""
+	if !server.honoured || mayReviveMissing {
 		if err := s.isAt(ctx, name, version); err != nil {
 			return "", err
 		}
@@ -155,7 +177,8 @@ func (s *bucket) swap(ctx context.Context, name string, data []byte, version str
 // isAt fails with ErrConflict unless the object has the given version.
 func (s *bucket) isAt(ctx context.Context, name, version string) error {
 	e, err := s.stat(ctx, name)
-	if err = ignore(err, ErrNotFound); err == nil && e.etag != version {
+	err = ignore(err, ErrNotFound)
+	if err == nil && e.etag != version {
 		return ErrConflict
 	}
 	return err
@@ -172,21 +195,30 @@ func (s *bucket) remove(ctx context.Context, name, version string) error {
 			return ErrConflict
 		}
 	}
-	return ignore(call(ctx, func(ctx context.Context, _ watchdog) error {
+	send := func(ctx context.Context, _ watchdog) error {
 		return s.client.RemoveObject(ctx, s.name, s.prefix+name, minio.RemoveObjectOptions{})
-	}), ErrNotFound)
+	}
+	if err := s.withRoom(ctx, name, func() error { return call(ctx, send) }); err != nil {
+		return ignore(err, ErrNotFound)
+	}
+	s.tidy(ctx, name)
+	return nil
 }
 
-func (s *bucket) stat(ctx context.Context, name string) (entry, error) {
+func (s *bucket) stat(ctx context.Context, name string) (fileInfo, error) {
 	var info minio.ObjectInfo
 	err := call(ctx, func(ctx context.Context, _ watchdog) (err error) {
 		info, err = s.client.StatObject(ctx, s.name, s.prefix+name, minio.StatObjectOptions{})
 		return err
 	})
-	return entry{name: name, size: info.Size, modified: info.LastModified, etag: info.ETag}, err
+	return describe(name, info), err
 }
 
-func (s *bucket) list(ctx context.Context, folder string) ([]entry, error) {
+func describe(name string, info minio.ObjectInfo) fileInfo {
+	return fileInfo{name: name, size: info.Size, modified: info.LastModified, etag: info.ETag}
+}
+
+func (s *bucket) list(ctx context.Context, folder string) ([]fileInfo, error) {
 	return s.entries(ctx, minio.ListObjectsOptions{Prefix: s.prefix + folder + "/", Recursive: true}, s.prefix)
 }
 
@@ -203,22 +235,23 @@ func (s *bucket) neighbours(ctx context.Context) ([]string, error) {
 }
 
 // entries returns a listing, with names relative to base.
-func (s *bucket) entries(ctx context.Context, o minio.ListObjectsOptions, base string) ([]entry, error) {
-	var entries []entry
+func (s *bucket) entries(ctx context.Context, o minio.ListObjectsOptions, base string) ([]fileInfo, error) {
+	var entries []fileInfo
 	err := call(ctx, func(ctx context.Context, dog watchdog) error {
 		for info := range s.client.ListObjectsIter(ctx, s.name, o) {
 			if info.Err != nil {
 				return info.Err
 			}
 			dog.timer.Reset(patience)
-			entries = append(entries, entry{name: strings.TrimPrefix(info.Key, base), size: info.Size, modified: info.LastModified, etag: info.ETag})
+			name := strings.TrimPrefix(info.Key, base)
+			entries = append(entries, describe(name, info))
 		}
 		return ctx.Err() // the iterator ends without an error when it is cancelled
 	})
 	return entries, err
 }
 
-func (s *bucket) spool() (*os.File, error) { return s.cache.spool() }
+func (s *bucket) spool(context.Context) (*os.File, error) { return s.cache.spool() }
 
 func (s *bucket) publish(ctx context.Context, f *os.File, b Blob) error {
 	etag, err := s.upload(ctx, b.name(), f, b.Size, minio.PutObjectOptions{})
@@ -253,27 +286,36 @@ func (s *bucket) copyBlob(ctx context.Context, w io.Writer, b Blob) error {
 }
 
 func (s *bucket) leftovers(ctx context.Context, before time.Time) ([]leftover, error) {
-	found, err := oldTemporaries(ctx, s, before)
+	temporaries, err := oldTemporaries(ctx, s, before)
 	if err != nil {
 		return nil, err
 	}
-	err = call(ctx, func(listing context.Context, _ watchdog) error {
-		// One page is enough: the next sweep takes the next.
-		core := minio.Core{Client: s.client}
-		page, err := core.ListMultipartUploads(listing, s.name, s.prefix+blobFolder+"/", "", "", "", 1000)
-		for _, upload := range page.Uploads {
-			if upload.Initiated.Before(before) {
-				found = append(found, leftover{strings.TrimPrefix(upload.Key, s.prefix) + " (unfinished upload)", func() error {
-					return call(ctx, func(ctx context.Context, _ watchdog) error {
-						return core.AbortMultipartUpload(ctx, s.name, upload.Key, upload.UploadID)
-					})
-				}})
-			}
-		}
-		return err
-	})
-	if err = ignore(err, errors.ErrUnsupported); err != nil {
+	uploads, err := s.oldUploads(ctx, before)
+	if ignore(err, errors.ErrUnsupported) != nil {
 		return nil, fmt.Errorf("list unfinished uploads: %w", err)
 	}
-	return found, nil
+	histories, err := s.oldHistories(ctx)
+	return slices.Concat(temporaries, uploads, histories), err
+}
+
+// oldUploads reads one page: the next sweep takes the next.
+func (s *bucket) oldUploads(ctx context.Context, before time.Time) ([]leftover, error) {
+	core := minio.Core{Client: s.client}
+	var page minio.ListMultipartUploadsResult
+	err := call(ctx, func(ctx context.Context, _ watchdog) (err error) {
+		page, err = core.ListMultipartUploads(ctx, s.name, s.prefix+blobFolder+"/", "", "", "", 1000)
+		return err
+	})
+	var found []leftover
+	for _, upload := range page.Uploads {
+		if !upload.Initiated.Before(before) {
+			continue
+		}
+		abort := func(ctx context.Context, _ watchdog) error {
+			return core.AbortMultipartUpload(ctx, s.name, upload.Key, upload.UploadID)
+		}
+		name := strings.TrimPrefix(upload.Key, s.prefix) + " (unfinished upload)"
+		found = append(found, leftover{name, func() error { return call(ctx, abort) }})
+	}
+	return found, err
 }

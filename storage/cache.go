@@ -111,7 +111,8 @@ func (c *cache) add(f *os.File, b Blob) error {
 func (c *cache) count(name string, size int64) {
 	before, _ := c.sizes.Peek(name)
 	c.sizes.Add(name, size)
-	for c.total += size - before; c.total > c.limit && c.sizes.Len() > 0; {
+	c.total += size - before
+	for c.total > c.limit && c.sizes.Len() > 0 {
 		oldest, size, _ := c.sizes.RemoveOldest()
 		c.total -= size
 		c.drop(oldest)
@@ -145,7 +146,8 @@ func (c *cache) open(ctx context.Context, b Blob, fill func(io.Writer) error) (*
 	if err != nil {
 		return nil, err
 	}
-	if err = fill(io.NewOffsetWriter(f, 0)); err == nil {
+	err = fill(io.NewOffsetWriter(f, 0))
+	if err == nil {
 		err = c.add(f, b)
 	}
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"slices"
 	"time"
@@ -41,7 +42,8 @@ type CollectOptions struct {
 type Collection struct {
 	Blobs   []Blob `json:"blobs"`
 	Records []Key  `json:"records"`
-	// Temporary names what abandoned writes had left behind.
+	// Temporary names what abandoned writes had left behind, and the files of
+	// which a versioned bucket had old versions.
 	Temporary []string `json:"temporary"`
 	// Waiting counts the blobs and records whose grace period is still running.
 	Waiting int `json:"waiting"`
@@ -56,11 +58,14 @@ type sweep struct {
 	began         time.Time
 	before, after map[string]mark
 	result        Collection
+	// unreadable is set if a record that cannot be read has kept the blobs from being swept.
+	unreadable error
 }
 
 // Collect removes what two sweeps, a grace period apart, find to be garbage:
 // blobs that no record names, and the records of vanished objects. It also
-// clears old temporary files. If any record cannot be read, it removes nothing.
+// clears old temporary files, and the old versions in a versioned bucket. If any
+// record cannot be read, it fails and removes no blob.
 //
 // Only the elected writer should call it. It is safe beside that process's own
 // writes, and stops if this Store's lease lapses.
@@ -78,19 +83,23 @@ func (s *Store) Collect(ctx context.Context, o CollectOptions) (Collection, erro
 	return w.result, s.wrap("collect", err)
 }
 
-func (w *sweep) run(ctx context.Context) (err error) {
+func (w *sweep) run(ctx context.Context) error {
 	name, sweep := marksName, w.everything
 	if w.RecordsOnly {
 		name, sweep = recordMarksName, w.records
 	}
-	var version string
-	if w.before, version, err = w.readMarks(ctx, name); err != nil {
+	before, version, err := w.readMarks(ctx, name)
+	if err != nil {
 		return err
 	}
-	if err := sweep(ctx); err != nil || w.DryRun || len(w.before)+len(w.after) == 0 {
+	w.before = before
+	if err := sweep(ctx); err != nil {
 		return err
 	}
-	return w.writeMarks(ctx, name, w.after, version)
+	if w.DryRun || len(w.before)+len(w.after) == 0 {
+		return w.unreadable
+	}
+	return cmp.Or(w.writeMarks(ctx, name, w.after, version), w.unreadable)
 }
 
 // records drops the records of vanished objects, and reads no others.
@@ -100,7 +109,7 @@ func (w *sweep) records(ctx context.Context) error {
 	}
 	records, err := w.readRecords(ctx, w.Vanished, false)
 	if err == nil {
-		_, err = w.dropRecords(ctx, slices.DeleteFunc(records, func(r found) bool { return r.err != nil }))
+		_, err = w.dropRecords(ctx, slices.DeleteFunc(records, found.isTooNew))
 	}
 	return err
 }
@@ -115,12 +124,8 @@ func (w *sweep) everything(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if i := slices.IndexFunc(records, func(r found) bool { return r.err != nil }); i >= 0 {
-		err := fmt.Errorf("nothing was removed, as record %s at %s cannot be read: %w", records[i].key, records[i].name, records[i].err)
-		if errors.Is(err, ErrCorrupt) {
-			err = fmt.Errorf("%w; run its object again, or delete that file", err)
-		}
-		return err
+	if i := slices.IndexFunc(records, found.isUnreadable); i >= 0 {
+		return w.stopAt(ctx, records[i], records)
 	}
 
 	named, err := w.dropRecords(ctx, records)
@@ -131,6 +136,28 @@ func (w *sweep) everything(ctx context.Context) error {
 		return err
 	}
 	w.forgetUses()
+	return nil
+}
+
+// stopAt ends a sweep that cannot know which blobs a record names. It drops only
+// the corrupt records of vanished objects, which no run would ever replace.
+func (w *sweep) stopAt(ctx context.Context, unreadable found, records []found) error {
+	maps.Copy(w.after, w.before)
+	corrupt := slices.DeleteFunc(records, func(r found) bool { return !errors.Is(r.err, ErrCorrupt) })
+	for _, r := range corrupt {
+		delete(w.after, r.name)
+	}
+	if _, err := w.dropRecords(ctx, corrupt); err != nil {
+		return err
+	}
+	if slices.Contains(w.result.Records, unreadable.key) {
+		return nil
+	}
+	w.unreadable = fmt.Errorf("nothing was removed, as record %s at %s cannot be read: %w",
+		unreadable.key, unreadable.name, unreadable.err)
+	if !unreadable.isTooNew() {
+		w.unreadable = fmt.Errorf("%w; run its object again, or delete that file", w.unreadable)
+	}
 	return nil
 }
 
@@ -190,7 +217,7 @@ func (w *sweep) dropRecords(ctx context.Context, records []found) (map[string]bo
 	return named, nil
 }
 
-func (w *sweep) dropBlobs(ctx context.Context, blobs []entry, named map[string]bool) error {
+func (w *sweep) dropBlobs(ctx context.Context, blobs []fileInfo, named map[string]bool) error {
 	for _, e := range blobs {
 		if named[e.blob().Digest] {
 			w.result.Kept++
@@ -204,7 +231,7 @@ func (w *sweep) dropBlobs(ctx context.Context, blobs []entry, named map[string]b
 }
 
 // dropBlob removes a blob, unless someone has wanted it since it was marked.
-func (w *sweep) dropBlob(ctx context.Context, listed entry) error {
+func (w *sweep) dropBlob(ctx context.Context, listed fileInfo) error {
 	b := listed.blob()
 	unlock, err := w.blobLocks.lock(ctx, b.Digest)
 	if err != nil {
@@ -216,7 +243,9 @@ func (w *sweep) dropBlob(ctx context.Context, listed entry) error {
 		return ignore(err, ErrNotFound)
 	}
 	used, ok := w.used.Load(b.Digest)
-	if ok && w.began.Sub(used.(time.Time)) < w.Grace || now.stamp() != listed.stamp() {
+	usedHere := ok && w.began.Sub(used.(time.Time)) < w.Grace
+	rewritten := now.stamp() != listed.stamp()
+	if usedHere || rewritten {
 		w.result.Waiting++
 		return nil
 	}
@@ -228,17 +257,14 @@ func (w *sweep) dropBlob(ctx context.Context, listed entry) error {
 }
 
 func (w *sweep) dropLeftovers(ctx context.Context) error {
-	leftovers, err := w.backend.leftovers(ctx, w.began.Add(-w.Grace))
-	if err != nil {
-		return err
-	}
+	leftovers, listErr := w.backend.leftovers(ctx, w.began.Add(-w.Grace))
 	for _, l := range leftovers {
 		if err := w.remove(l.remove); err != nil {
 			return err
 		}
 		w.result.Temporary = append(w.result.Temporary, l.name)
 	}
-	return nil
+	return listErr
 }
 
 // forgetUses drops the notes that no longer protect a blob.
@@ -261,15 +287,17 @@ func oldTemporaries(ctx context.Context, b backend, before time.Time) ([]leftove
 	return old, err
 }
 
-func (e entry) blob() Blob { return Blob{Digest: "sha256:" + path.Base(e.name), Size: e.size} }
+func (e fileInfo) blob() Blob { return Blob{Digest: "sha256:" + path.Base(e.name), Size: e.size} }
+
+func (e fileInfo) isBlob() bool { return e.blob().validate() == nil && e.blob().name() == e.name }
 
 // stamp has whole seconds, which is all that S3 gives outside listings.
-func (e entry) stamp() string { return e.modified.UTC().Format(time.RFC3339) }
+func (e fileInfo) stamp() string { return e.modified.UTC().Format(time.RFC3339) }
 
 // listBlobs passes over files that are not ours.
-func (s *Store) listBlobs(ctx context.Context) ([]entry, error) {
+func (s *Store) listBlobs(ctx context.Context) ([]fileInfo, error) {
 	entries, err := s.backend.list(ctx, blobFolder)
-	return slices.DeleteFunc(entries, func(e entry) bool { return e.blob().validate() != nil || e.blob().name() != e.name }), err
+	return slices.DeleteFunc(entries, func(e fileInfo) bool { return !e.isBlob() }), err
 }
 
 // found is a record without its data. Err is set if it is corrupt or too new.
@@ -279,6 +307,9 @@ type found struct {
 	blobs         []Blob
 	err           error
 }
+
+func (f found) isUnreadable() bool { return f.err != nil }
+func (f found) isTooNew() bool     { return errors.Is(f.err, ErrNewerFormat) }
 
 func everyRecord(Key) bool { return true }
 

@@ -38,7 +38,8 @@ func openDirectory(location, instance string) (*directory, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &directory{root: root, files: newCheckedFiles(), swapLock: flock.New(filepath.Join(root, "swap.lock"))}, nil
+	swapLock := flock.New(filepath.Join(root, "swap.lock"))
+	return &directory{root: root, files: newCheckedFiles(), swapLock: swapLock}, nil
 }
 
 func (d *directory) path(name string) string { return filepath.Join(d.root, filepath.FromSlash(name)) }
@@ -56,11 +57,12 @@ func (d *directory) read(_ context.Context, name string) ([]byte, string, error)
 }
 
 func (d *directory) swap(ctx context.Context, name string, data []byte, version string) (string, error) {
-	f, err := d.spool()
+	f, err := d.spool(ctx)
 	if err != nil {
 		return "", err
 	}
-	if _, err = f.Write(data); err == nil {
+	_, err = f.Write(data)
+	if err == nil {
 		err = d.install(f, name, func(rename func() error) error { return d.ifAt(ctx, name, version, rename) })
 	}
 	if err != nil {
@@ -108,20 +110,21 @@ func (d *directory) ifAt(ctx context.Context, name, version string, change func(
 	return change()
 }
 
-func (d *directory) stat(_ context.Context, name string) (entry, error) {
+func (d *directory) stat(_ context.Context, name string) (fileInfo, error) {
 	info, err := os.Stat(d.path(name))
 	if err != nil {
-		return entry{}, notFound(err)
+		return fileInfo{}, notFound(err)
 	}
-	return entry{name: name, size: info.Size(), modified: info.ModTime()}, nil
+	return fileInfo{name: name, size: info.Size(), modified: info.ModTime()}, nil
 }
 
-func (d *directory) list(ctx context.Context, folder string) ([]entry, error) {
-	var entries []entry
+func (d *directory) list(ctx context.Context, folder string) ([]fileInfo, error) {
+	var entries []fileInfo
 	err := fs.WalkDir(os.DirFS(d.root), folder, func(name string, found fs.DirEntry, err error) error {
 		if err == nil && !found.IsDir() {
-			var e entry
-			if e, err = d.stat(ctx, name); err == nil {
+			var e fileInfo
+			e, err = d.stat(ctx, name)
+			if err == nil {
 				entries = append(entries, e)
 			}
 		}
@@ -142,7 +145,7 @@ func (d *directory) neighbours(context.Context) ([]string, error) {
 	return names, notFound(err)
 }
 
-func (d *directory) spool() (*os.File, error) {
+func (d *directory) spool(context.Context) (*os.File, error) {
 	folder := d.path(temporaryFolder)
 	if err := d.makeFolder(folder); err != nil {
 		return nil, err

@@ -24,6 +24,10 @@ const (
 // Lease elects one process among a store's writers.
 type Lease struct {
 	lost chan struct{}
+	// cause is set before lost is closed.
+	cause error
+	// explain names the store in an error.
+	explain func(error) error
 	// valid looks at the clock, so it is right even just after a long pause.
 	valid   func() bool
 	release func() error
@@ -51,6 +55,7 @@ func (s *Store) Lease(ctx context.Context, waiting func(holder string)) (*Lease,
 	})
 	switch {
 	case err == nil:
+		lease.explain = func(err error) error { return s.wrap("the lease could not be renewed", err) }
 		s.lease.Store(lease)
 		release := lease.release
 		lease.release = sync.OnceValue(func() error {
@@ -67,6 +72,16 @@ func (s *Store) Lease(ctx context.Context, waiting func(holder string)) (*Lease,
 // Lost is closed when the lease could not be renewed in time. The holder
 // should then stop its work and call Release.
 func (l *Lease) Lost() <-chan struct{} { return l.lost }
+
+// Err returns nil until Lost is closed, and then why the lease was lost.
+func (l *Lease) Err() error {
+	select {
+	case <-l.lost:
+		return l.explain(l.cause)
+	default:
+		return nil
+	}
+}
 
 // Release lets the next process have the lease at once. Repeating it is harmless.
 func (l *Lease) Release() error { return l.release() }
@@ -124,13 +139,15 @@ func (s *bucket) await(ctx context.Context, ours claim, waiting func(string)) (*
 			return nil, err
 		}
 		if version != seen {
-			if seen != "" && theirs.Holder != "" && !server.honoured {
-				return nil, fmt.Errorf("%w: %s is writing, and this S3 server does not honour conditional writes; stop that process, or use another prefix or instance name",
-					ErrSecondWriter, theirs.Holder)
+			renewed := seen != "" && theirs.Holder != ""
+			if renewed && !server.honoured {
+				return nil, fmt.Errorf("%w: %s is writing, and this S3 server does not honour conditional writes; "+
+					"stop that process, or use another prefix or instance name", ErrSecondWriter, theirs.Holder)
 			}
 			seen, since = version, time.Now()
 		}
-		if theirs.Holder == "" || theirs.Term == ours.Term || time.Since(since) >= theirs.Duration {
+		expired := time.Since(since) >= theirs.Duration
+		if theirs.Holder == "" || theirs.Term == ours.Term || expired {
 			if lease, err := s.take(ctx, ours, version, server); !errors.Is(err, ErrConflict) {
 				return lease, err
 			}
@@ -148,7 +165,8 @@ func (s *bucket) take(ctx context.Context, ours claim, version string, server co
 	version, err := s.writeClaim(ctx, ours, version)
 	if err == nil && !server.honoured {
 		// Of two processes that write at the same moment, only the later stays.
-		if err = sleep.Err(ctx, s.leaseDuration/looks); err == nil {
+		err = sleep.Err(ctx, s.leaseDuration/looks)
+		if err == nil {
 			err = s.isAt(ctx, leaseName, version)
 		}
 	}
@@ -159,24 +177,27 @@ func (s *bucket) take(ctx context.Context, ours claim, version string, server co
 	h := &holding{bucket: s, claim: ours, version: version}
 	h.extend(began)
 	renewals, stop := context.WithCancel(context.WithoutCancel(ctx))
-	lost, done := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(done)
-		if h.renew(renewals); renewals.Err() == nil {
+	lease := &Lease{lost: make(chan struct{}), valid: h.valid}
+	var renewer sync.WaitGroup
+	renewer.Go(func() {
+		cause := h.renew(renewals)
+		if renewals.Err() == nil {
 			h.until.Store(new(time.Time))
-			close(lost)
+			lease.cause = cause
+			close(lease.lost)
 		}
-	}()
-	return &Lease{lost: lost, valid: h.valid, release: func() error {
+	})
+	lease.release = func() error {
 		stop()
-		<-done
+		renewer.Wait()
 		defer s.spareTerm.Store(&ours.Term)
 		if !h.valid() {
 			return nil
 		}
 		h.claim.Holder = ""
 		return ignore(h.write(context.WithoutCancel(ctx)), ErrConflict)
-	}}, nil
+	}
+	return lease, nil
 }
 
 // holding is a lease on S3 that this process has taken.
@@ -193,21 +214,30 @@ func (h *holding) extend(began time.Time) { h.until.Store(new(began.Add(h.claim.
 
 func (h *holding) valid() bool { return time.Now().Before(*h.until.Load()) }
 
-// renew returns when ctx ends or the lease is lost.
-func (h *holding) renew(ctx context.Context) {
+// renew returns when ctx ends or the lease is lost, and says why.
+func (h *holding) renew(ctx context.Context) error {
+	// failure is the server's last word since the last renewal.
+	var failure error
 	for sleep.For(ctx, h.claim.Duration/5) {
 		began := time.Now()
-		attempt, cancel := context.WithDeadline(ctx, *h.until.Load())
+		attempt, cancel := context.WithDeadlineCause(ctx, *h.until.Load(), errLapsed)
 		err := h.write(attempt)
 		cancel()
-		if errors.Is(err, ErrConflict) || !h.valid() {
-			return
-		}
-		if err == nil {
+		failure = cmp.Or(ignore(err, errLapsed), failure)
+		switch {
+		case errors.Is(err, ErrConflict):
+			return err
+		case !h.valid():
+			return cmp.Or(failure, errLapsed)
+		case err == nil:
+			failure = nil
 			h.extend(began)
 		}
 	}
+	return context.Cause(ctx)
 }
+
+var errLapsed = errors.New("no renewal was answered in time")
 
 func (h *holding) write(ctx context.Context) error {
 	version, err := h.bucket.writeClaim(ctx, h.claim, h.version)

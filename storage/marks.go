@@ -39,7 +39,8 @@ func (s *Store) Reprieve(ctx context.Context, exists func(Key) bool) error {
 	if s.readOnly {
 		return nil
 	}
-	return s.wrap("reprieve records", errors.Join(s.unmark(ctx, marksName, exists), s.unmark(ctx, recordMarksName, exists)))
+	err := errors.Join(s.unmark(ctx, marksName, exists), s.unmark(ctx, recordMarksName, exists))
+	return s.wrap("reprieve records", err)
 }
 
 func (s *Store) unmark(ctx context.Context, name string, exists func(Key) bool) error {

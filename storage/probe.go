@@ -4,6 +4,9 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
+
+	"github.com/minio/minio-go/v7"
 )
 
 // conditions is what a server does with conditional writes.
@@ -16,24 +19,34 @@ type conditions struct {
 
 // conditions probes the server once: some accept the headers and ignore them.
 func (s *bucket) conditions(ctx context.Context) (conditions, error) {
-	unlock, err := s.probing.lock(ctx, "")
-	if err != nil {
-		return conditions{}, err
+	if s.probing.Acquire(ctx, 1) != nil {
+		return conditions{}, context.Cause(ctx)
 	}
-	defer unlock()
+	defer s.probing.Release(1)
 	if s.probed != nil {
 		return *s.probed, nil
 	}
-	found, err := s.probe(ctx)
-	if err != nil && !errors.Is(err, errors.ErrUnsupported) {
+	name := temporaryFolder + "/probe-" + rand.Text()
+	found, err := s.probe(ctx, name)
+	if mayRefuseConditions(err) {
+		// If the same write works without its condition, that was what the server refused.
+		_, err = s.put(ctx, name, []byte("plain"), minio.PutObjectOptions{})
+		_ = s.remove(ctx, name, "") // collection clears what stays
+	}
+	if err != nil {
 		return conditions{}, err
 	}
 	s.probed = &found
 	return found, nil
 }
 
-func (s *bucket) probe(ctx context.Context) (conditions, error) {
-	name := temporaryFolder + "/probe-" + rand.Text()
+// mayRefuseConditions goes by the code as well as the status, since servers differ in both.
+func mayRefuseConditions(err error) bool {
+	codes := []string{"InvalidArgument", "InvalidRequest", "NotSupported", "UnsupportedOperation"}
+	return errors.Is(err, errors.ErrUnsupported) || slices.Contains(codes, answerIn(err).Code)
+}
+
+func (s *bucket) probe(ctx context.Context, name string) (conditions, error) {
 	first, err := s.put(ctx, name, []byte("first"), ifVersion(""))
 	if err != nil {
 		return conditions{}, ignore(err, ErrConflict)
@@ -52,5 +65,8 @@ func (s *bucket) probe(ctx context.Context) (conditions, error) {
 		return conditions{}, err
 	}
 	_, err = s.put(ctx, name, []byte("fourth"), ifVersion(second))
-	return conditions{honoured: true, exact: err != nil}, ignore(err, ErrConflict)
+	if ignore(err, ErrConflict) != nil {
+		return conditions{}, err
+	}
+	return conditions{honoured: true, exact: err != nil}, nil
 }

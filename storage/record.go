@@ -1,23 +1,15 @@
 package storage
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
-	"encoding/json"
+	"errors"
 	"fmt"
 	"net/url"
 	"slices"
 	"strings"
-
-	"github.com/opencontainers/go-digest"
 )
 
-const (
-	recordFolder = "records"
-	// format is the newest record format that this version reads, and the one it writes.
-	format = 1
-)
+const recordFolder = "records"
 
 // Key names a record. Records belong to an object, so that collection can drop
 // those of one that has vanished. Each field may hold any text.
@@ -44,18 +36,9 @@ type Record struct {
 	Version string
 }
 
-// header is a record's first line.
-type header struct {
-	Format int `json:"format"`
-	// Write is random, so that no two writes have the same bytes or version.
-	Write string `json:"write"`
-	// Digest covers what follows the line.
-	Digest digest.Digest `json:"digest"`
-	Blobs  []Blob        `json:"blobs,omitempty"`
-}
-
 // Get returns a record, or fails with [ErrNotFound], [ErrNewerFormat] or
-// [ErrCorrupt]. A corrupt record comes with its Version, so that it can be replaced.
+// [ErrCorrupt]. A corrupt record comes with its Version, so that it can be
+// replaced, and with its Data if only its first line is damaged.
 func (s *Store) Get(ctx context.Context, key Key) (Record, error) {
 	name, err := key.name()
 	if err != nil {
@@ -113,7 +96,9 @@ func (s *Store) List(ctx context.Context, kind, namespace string) ([]Key, error)
 	var keys []Key
 	for _, e := range entries {
 		key, ok := parseKey(e.name)
-		if ok && (kind == "" || key.Kind == kind) && (namespace == "" || key.Namespace == namespace) {
+		ofKind := kind == "" || key.Kind == kind
+		inNamespace := namespace == "" || key.Namespace == namespace
+		if ok && ofKind && inNamespace {
 			keys = append(keys, key)
 		}
 	}
@@ -147,29 +132,23 @@ func (s *Store) readRecord(ctx context.Context, name string) (Record, error) {
 	if err != nil {
 		return Record{}, err
 	}
-	line, data, _ := bytes.Cut(raw, []byte("\n"))
-	var h header
-	// The format is filled in even if a newer header's other fields do not decode.
-	err = json.Unmarshal(line, &h)
-	switch {
-	case h.Format > format:
-		return Record{}, fmt.Errorf("%w: it has format %d, and this version reads up to format %d; upgrade tagtide, or use another instance name",
-			ErrNewerFormat, h.Format, format)
-	case err != nil || h.Format < 1:
-		return Record{Version: version}, fmt.Errorf("%w: its first line is not a record header", ErrCorrupt)
-	case h.Digest != digest.FromBytes(data):
-		return Record{Version: version}, fmt.Errorf("%w: its data does not match its digest", ErrCorrupt)
+	r, err := decodeRecord(name, raw)
+	if errors.Is(err, ErrNewerFormat) {
+		return Record{}, err // without a version, it cannot be overwritten
 	}
-	s.noteNaming(name, version, h.Blobs)
-	return Record{Data: data, Blobs: h.Blobs, Version: version}, nil
+	r.Version = version
+	if err == nil {
+		s.noteNaming(name, version, r.Blobs)
+	}
+	return r, err
 }
 
 func (s *Store) writeRecord(ctx context.Context, name string, r Record) (string, error) {
-	line, err := json.Marshal(header{Format: format, Write: rand.Text(), Digest: digest.FromBytes(r.Data), Blobs: r.Blobs})
+	raw, err := encodeRecord(r)
 	if err != nil {
 		return "", err
 	}
-	version, err := s.backend.swap(ctx, name, bytes.Join([][]byte{line, r.Data}, []byte("\n")), r.Version)
+	version, err := s.backend.swap(ctx, name, raw, r.Version)
 	if err == nil {
 		s.noteNaming(name, version, r.Blobs)
 	}
@@ -189,7 +168,7 @@ func (s *Store) noteNaming(name, version string, blobs []Blob) {
 }
 
 // recallNaming knows a listed record if this process has seen that very version.
-func (s *Store) recallNaming(listed entry) (naming, bool) {
+func (s *Store) recallNaming(listed fileInfo) (naming, bool) {
 	if s.naming == nil {
 		return naming{}, false
 	}
@@ -222,10 +201,11 @@ func parseKey(name string) (Key, bool) {
 	}
 	var key Key
 	for i, field := range []*string{&key.Kind, &key.Namespace, &key.Part, &key.Name} {
-		var ours bool
-		if *field, ours = unescape(elements[i+1]); !ours {
+		text, ours := unescape(elements[i+1])
+		if !ours {
 			return Key{}, false
 		}
+		*field = text
 	}
 	return key, true
 }

@@ -2,6 +2,7 @@ package storage_test
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net/http"
 	"net/http/httptest"
@@ -9,6 +10,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -61,6 +63,12 @@ func (s site) proxy(admit func(http.ResponseWriter, *http.Request) bool, fault f
 func replace(r *http.Response, status int) {
 	r.Body.Close()
 	r.StatusCode, r.Body, r.Header, r.ContentLength = status, http.NoBody, http.Header{}, 0
+}
+
+// answer sends one of S3's errors.
+func answer(w http.ResponseWriter, status int, code string) {
+	w.WriteHeader(status)
+	fmt.Fprintf(w, "<Error><Code>%s</Code><Message>the server's own words</Message></Error>", code)
 }
 
 func (s site) countReads(folder string) *atomic.Int32 {
@@ -168,16 +176,28 @@ func testLostAnswer(s site) {
 }
 
 func testNoConditionalWrites(s site) {
-	for _, refused := range []bool{false, true} {
-		s.intercept(func(r *http.Response) {
-			conditional := r.Request.Header.Get("If-Match")+r.Request.Header.Get("If-None-Match") != ""
-			if refused && conditional {
-				replace(r, http.StatusNotImplemented)
-			} else if r.StatusCode == http.StatusPreconditionFailed {
+	for _, server := range []struct {
+		status  int // 0 if it ignores the conditions
+		code    string
+		headers []string
+	}{
+		{0, "", nil},
+		{http.StatusNotImplemented, "NotImplemented", []string{"If-Match", "If-None-Match"}},
+		{http.StatusBadRequest, "NotImplemented", []string{"If-Match", "If-None-Match"}},
+		{http.StatusBadRequest, "InvalidArgument", []string{"If-Match"}},
+	} {
+		s.proxy(func(w http.ResponseWriter, r *http.Request) bool {
+			refused := slices.ContainsFunc(server.headers, func(name string) bool { return r.Header.Get(name) != "" })
+			if refused {
+				answer(w, server.status, server.code)
+			}
+			return !refused
+		}, func(r *http.Response) {
+			if server.status == 0 && r.StatusCode == http.StatusPreconditionFailed {
 				replace(r, http.StatusOK)
 			}
 		})
-		o := storage.Options{Instance: strconv.FormatBool(refused)}.WithLease(6 * time.Second)
+		o := storage.Options{Instance: strconv.Itoa(server.status) + server.code}.WithLease(4 * time.Second)
 		first, second := s.open(o), s.open(o)
 		lease, err := first.Lease(s.Context(), nil)
 		s.ok(err)
@@ -257,18 +277,22 @@ func testSilence(s site) {
 // A holder that cannot renew gives the lease up, and collects no more.
 func testLeaseInOutage(s site) {
 	var down atomic.Bool
-	s.intercept(func(r *http.Response) {
-		if down.Load() && strings.HasSuffix(r.Request.URL.Path, "/lease") {
-			replace(r, http.StatusForbidden)
+	s.proxy(func(w http.ResponseWriter, r *http.Request) bool {
+		refused := down.Load() && strings.HasSuffix(r.URL.Path, "/lease")
+		if refused {
+			answer(w, http.StatusForbidden, "AccessDenied")
 		}
-	})
+		return !refused
+	}, func(*http.Response) {})
 	store := s.open(storage.Options{}.WithLease(time.Second))
 	b := s.putBlob(store, "garbage")
 	s.sweep(store, storage.CollectOptions{Grace: brief}, "0 0 1")
 	lease, err := store.Lease(s.Context(), nil)
 	s.ok(err)
+	s.ok(lease.Err())
 	down.Store(true)
 	<-lease.Lost()
+	s.failsWith(lease.Err(), reason.StoreUnavailable, "403 AccessDenied")
 	_, err = store.Collect(s.Context(), storage.CollectOptions{Grace: brief})
 	s.fails(err, nil, "lease has lapsed")
 	s.ok(store.CheckBlob(s.Context(), b))

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -31,8 +32,9 @@ func newS3Client(ctx context.Context) (*minio.Client, *http.Transport, error) {
 	if err != nil {
 		return nil, nil, fmt.Errorf("AWS configuration: %w", err)
 	}
-	endpoint, err := url.Parse(cmp.Or(os.Getenv("AWS_ENDPOINT_URL_S3"), aws.ToString(cfg.BaseEndpoint), "https://s3.amazonaws.com"))
-	if err != nil || endpoint.Host == "" || len(endpoint.Path) > 1 || endpoint.Scheme != "http" && endpoint.Scheme != "https" {
+	address := cmp.Or(os.Getenv("AWS_ENDPOINT_URL_S3"), aws.ToString(cfg.BaseEndpoint), "https://s3.amazonaws.com")
+	endpoint, err := url.Parse(address)
+	if err != nil || !isEndpoint(endpoint) {
 		return nil, nil, errors.New("AWS_ENDPOINT_URL must have the form http://host:port or https://host")
 	}
 	transport := cfg.HTTPClient.(*awshttp.BuildableClient).GetTransport() // with AWS_CA_BUNDLE applied
@@ -44,6 +46,11 @@ func newS3Client(ctx context.Context) (*minio.Client, *http.Transport, error) {
 		MaxRetries: 3,
 	})
 	return client, transport, err
+}
+
+func isEndpoint(u *url.URL) bool {
+	isHTTP := u.Scheme == "http" || u.Scheme == "https"
+	return isHTTP && u.Host != "" && len(u.Path) <= 1
 }
 
 // awsChain hands the AWS SDK's credentials to the S3 client.
@@ -61,7 +68,8 @@ func (c awsChain) Retrieve() (credentials.Value, error) {
 	defer cancel()
 	found, err := c.provider.Retrieve(ctx)
 	if err != nil {
-		return credentials.Value{}, fmt.Errorf("no AWS credentials (set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, a profile or a role): %w", err)
+		const advice = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, a profile or a role"
+		return credentials.Value{}, fmt.Errorf("no AWS credentials (%s): %w", advice, err)
 	}
 	return credentials.Value{
 		AccessKeyID:     found.AccessKeyID,
@@ -94,23 +102,36 @@ func call(ctx context.Context, requests func(context.Context, watchdog) error) e
 	defer dog.timer.Stop()
 
 	err := requests(ctx, dog)
-	answer, answered := errors.AsType[minio.ErrorResponse](err)
-	switch {
-	case err != nil && ctx.Err() != nil:
+	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
-	case !answered:
+	}
+	answer, answered := errors.AsType[minio.ErrorResponse](err)
+	if !answered {
 		return err
+	}
+	// Old MinIO releases answer a failed condition with 304.
+	conditionFailed := answer.StatusCode == http.StatusPreconditionFailed || answer.StatusCode == http.StatusNotModified
+	told := fmt.Errorf("S3 answered %d %s: %w", answer.StatusCode, answer.Code, err)
+	switch {
 	case answer.Code == minio.NoSuchKey:
 		return ErrNotFound
 	case answer.Code == minio.NoSuchBucket:
 		return errors.New("the bucket does not exist; create it first")
-	// Old MinIO releases answer a failed condition with 304.
-	case answer.StatusCode == http.StatusPreconditionFailed, answer.StatusCode == http.StatusNotModified, answer.Code == "ConditionalRequestConflict":
+	case conditionFailed, answer.Code == "ConditionalRequestConflict":
 		return ErrConflict
-	case answer.StatusCode == http.StatusNotImplemented:
-		return fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
-	case answer.StatusCode == http.StatusInsufficientStorage:
-		return fmt.Errorf("%w: %w", syscall.ENOSPC, err)
+	case answer.StatusCode == http.StatusNotImplemented, answer.Code == minio.NotImplemented:
+		return fmt.Errorf("%w: %w", errors.ErrUnsupported, told)
+	case answer.StatusCode == http.StatusInsufficientStorage, slices.Contains(quotaCodes, answer.Code):
+		return fmt.Errorf("%w: %w", syscall.ENOSPC, told)
 	}
-	return fmt.Errorf("S3 answered %d %s: %w", answer.StatusCode, answer.Code, err)
+	return told
+}
+
+// quotaCodes are those of MinIO and Ceph for a bucket that has reached its quota.
+var quotaCodes = []string{"XMinioAdminBucketQuotaExceeded", "QuotaExceeded"}
+
+// answerIn returns the server's answer that an error holds, or an empty one.
+func answerIn(err error) minio.ErrorResponse {
+	answer, _ := errors.AsType[minio.ErrorResponse](err)
+	return answer
 }

@@ -39,6 +39,10 @@ type Options struct {
 	// Instance keeps this store's contents apart from those of other
 	// installations in the same location. The default is "default".
 	Instance string
+	// ChooseInstance, if set, gives the instance in place of Instance. It is
+	// called when the store is first used, and again for as long as it fails.
+	// Its error is that of the operation.
+	ChooseInstance func(context.Context) (string, error)
 	// ReadOnly makes every write fail with [ErrReadOnly]. Nothing is created,
 	// in the store or in CacheDir.
 	ReadOnly bool
@@ -82,14 +86,14 @@ type backend interface {
 	// remove deletes a file, unless version is given and differs. A missing
 	// file is no error.
 	remove(ctx context.Context, name, version string) error
-	stat(ctx context.Context, name string) (entry, error)
+	stat(ctx context.Context, name string) (fileInfo, error)
 	// list returns every file below a folder.
-	list(ctx context.Context, folder string) ([]entry, error)
+	list(ctx context.Context, folder string) ([]fileInfo, error)
 	// neighbours returns the names of this instance's folder and those beside it.
 	neighbours(ctx context.Context) ([]string, error)
 
 	// spool creates a local file for a blob's bytes, and publish takes it over.
-	spool() (*os.File, error)
+	spool(ctx context.Context) (*os.File, error)
 	publish(ctx context.Context, spooled *os.File, b Blob) error
 	// open returns a local file whose bytes match b.
 	open(ctx context.Context, b Blob) (*os.File, error)
@@ -103,7 +107,8 @@ type backend interface {
 	close() error
 }
 
-type entry struct {
+// fileInfo describes one stored file.
+type fileInfo struct {
 	name     string
 	size     int64
 	modified time.Time
@@ -120,25 +125,38 @@ type leftover struct {
 // AWS_ENDPOINT_URL for other servers. Open creates nothing and sends no
 // request to the bucket, so it works while the store is down.
 func Open(ctx context.Context, location string, o Options) (*Store, error) {
-	instance, err := escape(cmp.Or(o.Instance, "default"))
-	if err != nil {
-		return nil, fmt.Errorf("store %s: instance: %w", transport.Redact(location), err)
-	}
-	s := &Store{location: location, readOnly: o.ReadOnly}
-	switch path, isS3 := strings.CutPrefix(location, "s3://"); {
-	case isS3:
-		s.naming = new(sync.Map)
-		s.backend, err = openBucket(ctx, path, instance, o)
-	case location == "" || strings.Contains(location, "://"):
-		err = errors.New("the location is neither a directory nor s3://bucket/prefix")
-	default:
-		s.backend, err = openDirectory(location, instance)
-	}
+	files, err := openBackend(ctx, location, o.Instance, o)
 	if err != nil {
 		return nil, fmt.Errorf("store %s: %w", transport.Redact(location), err)
 	}
-	s.backend = newSharing(s.backend)
+	if o.ChooseInstance != nil {
+		// Opening has shown that the location and the settings are good.
+		if err := files.close(); err != nil {
+			return nil, err
+		}
+		files = newDeferred(ctx, location, o)
+	}
+	s := &Store{backend: newSharing(files), location: location, readOnly: o.ReadOnly}
+	if strings.HasPrefix(location, s3Scheme) {
+		s.naming = new(sync.Map)
+	}
 	return s, nil
+}
+
+const s3Scheme = "s3://"
+
+func openBackend(ctx context.Context, location, instance string, o Options) (backend, error) {
+	folder, err := escape(cmp.Or(instance, "default"))
+	if err != nil {
+		return nil, fmt.Errorf("instance: %w", err)
+	}
+	if path, isS3 := strings.CutPrefix(location, s3Scheme); isS3 {
+		return openBucket(ctx, path, folder, o)
+	}
+	if location == "" || strings.Contains(location, "://") {
+		return nil, errors.New("the location is neither a directory nor s3://bucket/prefix")
+	}
+	return openDirectory(location, folder)
 }
 
 // Close frees connections and the temporary cache. It does not release a lease.
@@ -183,21 +201,31 @@ func (s *Store) Stats() Stats {
 	return Stats{s.reads.Load(), s.writes.Load(), s.failures.Load(), s.corrupt.Load()}
 }
 
+// noOutage holds the errors that a working store gives.
+var noOutage = []error{
+	ErrNotFound, ErrCorrupt, ErrConflict, ErrNewerFormat, ErrReadOnly, ErrSecondWriter, context.Canceled,
+}
+
 // wrap names the store and the subject in err, and gives an outage its reason.
 func (s *Store) wrap(subject string, err error) error {
 	if err == nil {
 		return nil
 	}
+	if why, _ := reason.Of(err); why.Code == reason.StoreUnavailable { // as ChooseInstance has found
+		s.failures.Add(1)
+		return err
+	}
 	err = fmt.Errorf("store %s: %s: %w", s.location, subject, err)
 	if errors.Is(err, ErrCorrupt) {
 		s.corrupt.Add(1)
 	}
-	if ignore(err, ErrNotFound, ErrCorrupt, ErrConflict, ErrNewerFormat, ErrReadOnly, ErrSecondWriter, context.Canceled) == nil {
+	if ignore(err, noOutage...) == nil {
 		return err
 	}
 	s.failures.Add(1)
 	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		return reason.New(reason.StoreFull, "%v", err).WithFix("free some space; what was stored before is intact").Err(err)
+		full := reason.New(reason.StoreFull, "%v", err)
+		return full.WithFix("free some space; what was stored before is intact").Err(err)
 	}
 	return reason.New(reason.StoreUnavailable, "%v", err).Err(err)
 }

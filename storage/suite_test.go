@@ -27,6 +27,9 @@ var suite = map[string]func(site){
 	"racing-writers":           testRacingWriters,
 	"keys":                     testKeys,
 	"record-format":            testRecordFormat,
+	"damaged-header":           testDamagedHeader,
+	"collect-corrupt-vanished": testCollectCorruptVanished,
+	"chosen-instance":          testChosenInstance,
 	"instances":                testInstances,
 	"read-only":                testReadOnly,
 	"lease":                    testLease,
@@ -191,7 +194,7 @@ func testKeys(s site) {
 
 func testRecordFormat(s site) {
 	store := s.open(storage.Options{})
-	// This is the example in docs/store.md.
+	// The first release wrote no check.
 	const header = `{"format":1,"write":"X","digest":"sha256:44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a"}` + "\n"
 	s.overwrite(recordFile("a"), header+"{}")
 	s.wantRecord(store, "a", "{}")

@@ -66,7 +66,8 @@ func (s *Store) Verify(ctx context.Context) (Report, error) {
 	}
 
 	err = forEach(ctx, blobs, func(ctx context.Context, b *subject) error {
-		if b.err = b.validate(); b.err == nil {
+		b.err = b.validate()
+		if b.err == nil {
 			b.err = s.backend.check(ctx, b.Blob, true)
 		}
 		return ignore(b.err, ErrNotFound, ErrCorrupt)

@@ -24,11 +24,12 @@ type MinIO struct {
 	Client   *minio.Client
 
 	addr, dir string
+	settings  []string
 	process   *Process
 }
 
-// StartMinIO starts the server and creates its bucket.
-func StartMinIO(t testing.TB) *MinIO {
+// StartMinIO starts the server, with any variables given as NAME=VALUE, and creates its bucket.
+func StartMinIO(t testing.TB, settings ...string) *MinIO {
 	t.Helper()
 	addr := FreeAddr(t)
 	client, err := minio.New(addr, &minio.Options{Creds: credentials.NewStaticV4(MinIOUser, MinIOPassword, ""), Region: "us-east-1"})
@@ -36,6 +37,7 @@ func StartMinIO(t testing.TB) *MinIO {
 		t.Fatal(err)
 	}
 	m := &MinIO{Endpoint: "http://" + addr, Bucket: "tagtide", Client: client, addr: addr, dir: t.TempDir()}
+	m.settings = settings
 	m.Restart(t)
 	if err := client.MakeBucket(t.Context(), m.Bucket, minio.MakeBucketOptions{}); err != nil {
 		t.Fatal(err)
@@ -55,6 +57,7 @@ func (m *MinIO) Restart(t testing.TB) {
 		"MINIO_BROWSER=off", "MINIO_UPDATE=off", "MINIO_CALLHOME_ENABLE=off",
 		"MINIO_CI_CD=on", // accept the root disk, and reserve little memory
 	}
+	cmd.Env = append(cmd.Env, m.settings...)
 	m.process = Start(t, cmd)
 	m.process.WaitReady(t, func() bool {
 		if !Listening(m.addr)() {

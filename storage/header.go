@@ -1,0 +1,79 @@
+package storage
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/json"
+	"fmt"
+
+	"github.com/opencontainers/go-digest"
+)
+
+// format is the newest record format that this version reads, and the one it writes.
+const format = 1
+
+// checkField starts the last field of a header, which is the digest of all that stands before it.
+const checkField = `,"check":"`
+
+// header is a record's first line, without its check.
+type header struct {
+	Format int `json:"format"`
+	// Write is random, so that no two writes have the same bytes or version.
+	Write string `json:"write"`
+	// Digest covers what follows the line.
+	Digest digest.Digest `json:"digest"`
+	Blobs  []Blob        `json:"blobs,omitempty"`
+}
+
+func encodeRecord(r Record) ([]byte, error) {
+	h := header{Format: format, Write: rand.Text(), Digest: digest.FromBytes(r.Data), Blobs: r.Blobs}
+	line, err := json.Marshal(h)
+	if err != nil {
+		return nil, err
+	}
+	fields := bytes.TrimSuffix(line, []byte("}"))
+	return append([]byte(withCheck(fields)+"\n"), r.Data...), nil
+}
+
+// withCheck ends the fields of a header with their check.
+func withCheck(fields []byte) string {
+	return string(fields) + checkField + digest.FromBytes(fields).String() + `"}`
+}
+
+// decodeRecord reads a file's bytes. If only the header is damaged, the data
+// comes with the error.
+func decodeRecord(name string, raw []byte) (Record, error) {
+	line, data, _ := bytes.Cut(raw, []byte("\n"))
+	var h header
+	// The format is filled in even if a newer header's other fields do not decode.
+	err := json.Unmarshal(line, &h)
+	if h.Format > format {
+		const advice = "upgrade tagtide, or use another instance name"
+		return Record{}, fmt.Errorf("%w: it has format %d, and this version reads up to format %d; %s",
+			ErrNewerFormat, h.Format, format, advice)
+	}
+
+	dataDigest := digest.FromBytes(data)
+	var salvaged Record
+	if bytes.Contains(line, []byte(dataDigest)) {
+		salvaged.Data = data
+	}
+	switch {
+	case err != nil || h.Format < 1:
+		return salvaged, fmt.Errorf("%w: its first line is not a record header", ErrCorrupt)
+	case h.Digest != dataDigest:
+		return salvaged, fmt.Errorf("%w: its data does not match its digest", ErrCorrupt)
+	case !h.isIntact(name, line, data):
+		return salvaged, fmt.Errorf("%w: its first line is not as it was written", ErrCorrupt)
+	}
+	return Record{Data: data, Blobs: h.Blobs}, nil
+}
+
+// isIntact reports whether the line that h was read from is the one that was written.
+func (h header) isIntact(name string, line, data []byte) bool {
+	end := bytes.LastIndex(line, []byte(checkField))
+	if end < 0 {
+		return h.isPlausible(name, line, data)
+	}
+	return string(line) == withCheck(line[:end])
+}
