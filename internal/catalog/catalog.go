@@ -45,8 +45,16 @@ type Catalog struct {
 	log   *slog.Logger
 	reads singleflight.Group
 
-	mu     sync.RWMutex
-	copies map[objects.Key]snapshot
+	mu        sync.RWMutex
+	copies    map[objects.Key]snapshot
+	announced map[objects.Key]announcements
+}
+
+// announcements are the tokens of the last two versions that an object's status has named.
+type announcements struct {
+	present, former string
+	// changed is when the status was first seen to name the present one.
+	changed time.Time
 }
 
 // snapshot is a record that is shared, and never changed.
@@ -60,7 +68,13 @@ type snapshot struct {
 
 // New returns the catalog of a store.
 func New(store *storage.Store, o Options) *Catalog {
-	return &Catalog{store: store, keep: max(1, cmp.Or(o.Keep, 10)), log: cmp.Or(o.Log, slog.Default()), copies: map[objects.Key]snapshot{}}
+	return &Catalog{
+		store:     store,
+		keep:      max(1, cmp.Or(o.Keep, 10)),
+		log:       cmp.Or(o.Log, slog.Default()),
+		copies:    map[objects.Key]snapshot{},
+		announced: map[objects.Key]announcements{},
+	}
 }
 
 // Get returns a private copy of an object's record, which is empty if there is
@@ -72,7 +86,7 @@ func (c *Catalog) Get(ctx context.Context, e objects.Entry) (*Record, error) {
 		return nil, err
 	}
 	if !r.BelongsTo(e.Object) {
-		r = &Record{Key: e.Key, UID: string(e.Object.GetUID()), stored: r.stored}
+		r = &Record{Key: e.Key, UID: string(e.Object.GetUID()), stored: r.stored, damaged: r.damaged}
 	}
 	if origin := originOf(e.Object); r.Origin != origin {
 		r.Origin, r.Admission = origin, ""
@@ -85,7 +99,7 @@ func (c *Catalog) Get(ctx context.Context, e objects.Entry) (*Record, error) {
 // if it has changed. It fails with [storage.ErrConflict] if another writer has
 // changed it since Get. The blobs that it names must be in the store.
 func (c *Catalog) Put(ctx context.Context, r *Record) error {
-	r.trim(c.keep)
+	r.trim(c.keep, c.latelyAnnounced(r))
 	for i := range r.Versions {
 		if r.Versions[i].Token == "" {
 			r.Versions[i].Token = rand.Text()
@@ -98,6 +112,22 @@ func (c *Catalog) Put(ctx context.Context, r *Record) error {
 		return nil // there is nothing to serve or to withdraw
 	}
 	return c.write(ctx, r)
+}
+
+// latelyAnnounced returns the token that r's status names and, for the time of a
+// handover, the one that it named before.
+func (c *Catalog) latelyAnnounced(r *Record) []string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	a := c.announced[r.Key]
+	if a.present != r.announced {
+		a = announcements{present: r.announced, former: a.present, changed: time.Now()}
+		c.announced[r.Key] = a
+	}
+	if time.Since(a.changed) >= handover {
+		return []string{a.present}
+	}
+	return []string{a.present, a.former}
 }
 
 // Retire ends every URL of an object that has been deleted. Its bytes stay until
@@ -119,6 +149,7 @@ func (c *Catalog) Retire(ctx context.Context, key objects.Key) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	delete(c.copies, key)
+	delete(c.announced, key)
 	return nil
 }
 
@@ -127,7 +158,7 @@ func (c *Catalog) write(ctx context.Context, r *Record) error {
 	if err != nil {
 		return fmt.Errorf("record of %s: %w", r.Key, err)
 	}
-	if bytes.Equal(data, r.stored.Data) {
+	if bytes.Equal(data, r.stored.Data) && !r.damaged {
 		return nil
 	}
 	next := storage.Record{Data: data, Version: r.stored.Version}
@@ -135,11 +166,12 @@ func (c *Catalog) write(ctx context.Context, r *Record) error {
 		next.Blobs = append(next.Blobs, r.Versions[i].Blobs()...)
 	}
 	next.Blobs = distinct(next.Blobs)
-	if next.Version, err = c.store.Put(ctx, state.StoreKey(r.Key, part), next); err != nil {
+	next.Version, err = c.store.Put(ctx, state.StoreKey(r.Key, part), next)
+	if err != nil {
 		c.Withdraw(r.Key, r.Admission)
 		return err
 	}
-	r.stored = next
+	r.stored, r.damaged = next, false
 	return c.remember(r.Key, next, time.Now())
 }
 
@@ -150,25 +182,32 @@ func (c *Catalog) Withdraw(key objects.Key, admission string) {
 	defer c.mu.Unlock()
 	if s, ok := c.copies[key]; ok && s.record.Admission != admission {
 		withdrawn := *s.record
-		withdrawn.Admission, s.record = "", &withdrawn
+		withdrawn.Admission = ""
+		s.record = &withdrawn
 		c.copies[key] = s
 	}
 }
 
-// read returns a private copy from the store. A damaged record counts as empty,
-// so that its object is fetched again.
+// read returns a private copy from the store. A record whose data is damaged
+// counts as empty, so that its object is fetched again.
 func (c *Catalog) read(ctx context.Context, key objects.Key) (*Record, error) {
 	began := time.Now()
 	stored, err := c.store.Get(ctx, state.StoreKey(key, part))
-	if errors.Is(err, storage.ErrCorrupt) {
-		c.log.Warn("a damaged record is passed over; its object will be fetched again", "error", err)
+	damaged := errors.Is(err, storage.ErrCorrupt)
+	if damaged {
+		c.log.Warn("a damaged record will be replaced at its object's next run", "error", err)
 	} else if err != nil && !errors.Is(err, storage.ErrNotFound) {
 		return nil, err
 	}
 	if err := c.remember(key, stored, began); err != nil {
 		return nil, err
 	}
-	return decode(key, stored)
+	r, err := decode(key, stored)
+	if err != nil {
+		return nil, err
+	}
+	r.damaged = damaged
+	return r, nil
 }
 
 func decode(key objects.Key, stored storage.Record) (*Record, error) {
@@ -213,7 +252,8 @@ func (c *Catalog) Lookup(ctx context.Context, key objects.Key) (*Record, error) 
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s, ok = c.copies[key]; !ok {
+	s, ok = c.copies[key]
+	if !ok {
 		return &Record{Key: key}, nil // it has been retired meanwhile
 	}
 	s.freshUntil = time.Now().Add(freshFor)

@@ -1,6 +1,7 @@
 package catalog_test
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -121,7 +122,8 @@ func TestOnlyTheLastVersionsKeepTheirBlobs(t *testing.T) {
 }
 
 func TestAStatusThatFellBehindKeepsItsVersion(t *testing.T) {
-	p, crashing := newReplica(t, t.TempDir()), entry("web", "1", "oci://first")
+	dir := t.TempDir()
+	p, crashing := newReplica(t, dir), entry("web", "1", "oci://first")
 	r := p.add(crashing, version("first", "first"))
 	first := *r.Current()
 	crashing.Object.(*sourcev1.OCIRepository).Status.Artifact = &meta.Artifact{Path: r.Path(&first)}
@@ -131,7 +133,7 @@ func TestAStatusThatFellBehindKeepsItsVersion(t *testing.T) {
 	if len(r.Versions) != 11 || r.Find(first.Token, first.File) == nil {
 		t.Errorf("kept %+v", r.Versions)
 	}
-	if r = p.add(web, version("11", "11")); len(r.Versions) != 10 {
+	if r = newReplica(t, dir).add(web, version("11", "11")); len(r.Versions) != 10 {
 		t.Errorf("once the status has moved on, kept %+v", r.Versions)
 	}
 }
@@ -155,9 +157,16 @@ func TestKeepingOneVersionLeavesNoStatusWithADeadURL(t *testing.T) {
 		third := version("3", "c")
 		third.Created = time.Now()
 		announce(p.add(e, third))
-		wantKept(2, p.add(e), "while the status may be on its way")
+		wantKept(3, p.add(e), "while the status may be on its way")
 		time.Sleep(time.Minute)
 		wantKept(1, p.add(e), "afterwards")
+
+		// A version that returns keeps its time, which so says nothing of the handover.
+		announce(p.add(e, version("4", "d")))
+		announce(p.add(e, third))
+		if r := p.add(e); len(r.Versions) != 2 || r.Versions[1].Revision != "4" {
+			t.Errorf("just after going back, kept %+v", r.Versions)
+		}
 	})
 }
 
@@ -260,6 +269,25 @@ func TestADamagedRecordIsReplaced(t *testing.T) {
 	p.add(web, version("2", "b"))
 	if r := p.get(web); len(r.Versions) != 1 || r.Current().Revision != "2" {
 		t.Errorf("got %+v", r)
+	}
+}
+
+func TestADamagedFirstLineCostsNoURL(t *testing.T) {
+	dir := t.TempDir()
+	p := newReplica(t, dir)
+	first := *p.add(web, version("1", "a")).Current()
+	file := filepath.Join(dir, "default/records/OCIRepository/apps/artifacts/web")
+	good, err := os.ReadFile(file)
+	p.ok(err)
+	p.ok(os.WriteFile(file, bytes.Replace(good, []byte(`"blobs"`), []byte(`"blnbs"`), 1), 0o600))
+
+	if newReplica(t, dir).served(web).Find(first.Token, first.File) == nil {
+		t.Error("the artifact is not served")
+	}
+	p.add(web)
+	stored, err := p.store.Get(t.Context(), storage.Key{Kind: "OCIRepository", Namespace: "apps", Name: "web", Part: "artifacts"})
+	if err != nil || len(stored.Blobs) != 1 {
+		t.Errorf("a run left %+v, %v", stored, err)
 	}
 }
 

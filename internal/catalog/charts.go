@@ -57,7 +57,8 @@ func Charts(ctx context.Context, read Reader, entries []objects.Entry) ([]Listin
 // Conflicts says which of an object's charts are left out of the Helm
 // repository. It looks only at the records that this process has seen.
 func (c *Catalog) Conflicts(key objects.Key) []reason.Reason {
-	if s, ok := c.copyOf(key); !ok || !slices.ContainsFunc(s.record.Versions, func(v Version) bool { return v.Chart != nil }) {
+	isChart := func(v Version) bool { return v.Chart != nil }
+	if s, ok := c.copyOf(key); !ok || !slices.ContainsFunc(s.record.Versions, isChart) {
 		return nil
 	}
 	held := map[objects.Key][]*Version{}
@@ -111,8 +112,10 @@ func list(held map[objects.Key][]*Version) []Listing {
 			for _, key := range l.holders {
 				names = append(names, key.String())
 			}
-			l.Conflict = new(reason.New(reason.ChartConflict, "chart %s %s is left out of the Helm repository: %s hold different bytes under that name and version",
-				id.name, id.version, strings.Join(names, " and ")).WithFix("give one of them another version or namespace"))
+			why := reason.New(reason.ChartConflict,
+				"chart %s %s is left out of the Helm repository: %s hold different bytes under that name and version",
+				id.name, id.version, strings.Join(names, " and "))
+			l.Conflict = new(why.WithFix("give one of them another version or namespace"))
 		}
 		listings = append(listings, *l)
 	}

@@ -38,6 +38,8 @@ type Record struct {
 	// announced is the token of the version that the object's status named when
 	// the record was read. A crash before the next status leaves it so.
 	announced string
+	// damaged is set if the stored record is corrupt, whatever was saved of it.
+	damaged bool
 }
 
 // Version is one artifact of an object.
@@ -132,13 +134,15 @@ func (r *Record) noteStatus(object objects.Object) {
 // behind, and a consumer may have just read the old one.
 const handover = time.Minute
 
-// trim drops all but the newest versions and the announced one.
-func (r *Record) trim(keep int) {
+// trim drops all but the newest versions, and those whose tokens a status has lately named.
+func (r *Record) trim(keep int, announced []string) {
 	if current := r.Current(); current != nil && time.Since(current.Created) < handover {
 		keep = max(keep, 2)
 	}
 	keep = min(keep, len(r.Versions))
-	spared := slices.DeleteFunc(r.Versions[keep:], func(v Version) bool { return r.announced == "" || v.Token != r.announced })
+	spared := slices.DeleteFunc(r.Versions[keep:], func(v Version) bool {
+		return v.Token == "" || !slices.Contains(announced, v.Token)
+	})
 	r.Versions = r.Versions[:keep+len(spared)]
 }
 
@@ -149,7 +153,8 @@ func (r *Record) Path(v *Version) string { return r.path(v.Token, v.File) }
 func (r *Record) AliasPath(file string) string { return r.path(r.Token, file) }
 
 func (r *Record) path(token, file string) string {
-	return strings.Join([]string{strings.ToLower(string(r.Key.Kind)), r.Key.Namespace, r.Key.Name, token, url.PathEscape(file)}, "/")
+	kind := strings.ToLower(string(r.Key.Kind))
+	return strings.Join([]string{kind, r.Key.Namespace, r.Key.Name, token, url.PathEscape(file)}, "/")
 }
 
 // Find returns the version that a URL's token and file name stand for, or nil.
@@ -170,6 +175,11 @@ func (r *Record) Find(token, file string) *Version {
 
 // BelongsTo reports whether the record is this object's, and not a namesake's.
 func (r *Record) BelongsTo(object objects.Object) bool { return r.UID == string(object.GetUID()) }
+
+// HasOtherOrigin reports whether the record was written for another URL or other keys than the object's.
+func (r *Record) HasOtherOrigin(object objects.Object) bool {
+	return r.Origin != "" && r.Origin != originOf(object)
+}
 
 // Admitted returns the versions that were admitted under the object's present
 // URL and keys, newest first.

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
+
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/storage"
 )
@@ -42,7 +44,7 @@ type Keeper struct {
 	log   *slog.Logger
 	wake  chan struct{}
 	// turn is held while queued saves are written.
-	turn chan struct{}
+	turn *semaphore.Weighted
 	stop func()
 
 	listing sync.Mutex
@@ -71,11 +73,13 @@ type known struct {
 	version string
 	sum     sum
 	// sent is the last write, which may have arrived although it failed. Unsure
-	// says that it did fail.
+	// says that it did fail, or that the stored record is damaged.
 	sent   sum
 	unsure bool
 	// merged is set while the stored value holds things that its owner here lacks.
 	merged bool
+	// failure is why the last write failed, if it did.
+	failure error
 }
 
 type save struct {
@@ -95,7 +99,7 @@ func New(store *storage.Store, o Options) *Keeper {
 		store: store,
 		log:   cmp.Or(o.Log, slog.Default()),
 		wake:  make(chan struct{}, 1),
-		turn:  make(chan struct{}, 1),
+		turn:  semaphore.NewWeighted(1),
 		stop:  func() { cancel(); writer.Wait() },
 		known: map[storage.Key]known{},
 		queue: map[storage.Key]*save{},
@@ -143,13 +147,16 @@ func (k *Keeper) load(ctx context.Context, key storage.Key) ([]byte, error) {
 	before, exists := k.known[key]
 	k.mu.Unlock()
 	var stored storage.Record
-	if exists && (!before.seen || before.version != "") {
+	damaged := false
+	knownMissing := before.seen && before.version == ""
+	if exists && !knownMissing {
 		err := k.ask(ctx, func() (err error) {
 			stored, err = k.store.Get(ctx, key)
 			return err
 		})
-		if errors.Is(err, storage.ErrCorrupt) {
-			k.log.Warn("a damaged record is passed over, and will be replaced", "error", err)
+		damaged = errors.Is(err, storage.ErrCorrupt)
+		if damaged {
+			k.log.Warn("a damaged record will be replaced", "error", err)
 		} else if err != nil && !errors.Is(err, storage.ErrNotFound) {
 			return nil, err
 		}
@@ -159,7 +166,12 @@ func (k *Keeper) load(ctx context.Context, key storage.Key) ([]byte, error) {
 	forgotten := k.resets != resets
 	// A save made meanwhile does not come from what was just read.
 	if !forgotten && k.queue[key] == nil && k.known[key] == before {
-		k.known[key] = known{seen: true, version: stored.Version, sum: sha256.Sum256(stored.Data)}
+		k.known[key] = known{seen: true, version: stored.Version, sum: sha256.Sum256(stored.Data), unsure: damaged}
+		if damaged && stored.Data != nil {
+			// Only its first line is damaged. Its owner has no cause to save it again.
+			k.queue[key] = &save{data: func() []byte { return stored.Data }}
+			k.wakeWriter()
+		}
 	}
 	k.mu.Unlock()
 	if forgotten { // the record may only have seemed to be missing
@@ -212,7 +224,8 @@ func (k *Keeper) ask(ctx context.Context, read func() error) error {
 	if r, ok := reason.Of(err); ok && r.Code == reason.StoreUnavailable && ctx.Err() == nil {
 		k.mu.Lock()
 		defer k.mu.Unlock()
-		k.outage, k.retryAt = err, time.Now().Add(max(retryAfter, 3*time.Since(began)))
+		k.outage = err
+		k.retryAt = time.Now().Add(max(retryAfter, 3*time.Since(began)))
 	}
 	return err
 }

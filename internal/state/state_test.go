@@ -280,6 +280,48 @@ func TestASaveAfterAFailedLoadIsMerged(t *testing.T) {
 	})
 }
 
+func TestPersistSaysWhyASaveIsNotStored(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		p := start(t, dir, storage.Options{})
+		p.ok(p.tags.Persist(t.Context(), key("web")))
+		p.tags.Save(key("web"), []string{"1"})
+		p.ok(p.tags.Persist(t.Context(), key("web")))
+		start(t, dir, storage.Options{}).want("web", "1")
+
+		// Nothing can be written while a file stands where the temporary folder belongs.
+		temporary := filepath.Join(dir, "default/tmp")
+		p.ok(errors.Join(os.Remove(temporary), os.WriteFile(temporary, nil, 0o600)))
+		p.tags.Save(key("web"), []string{"1", "2"})
+		for range 2 {
+			if err := p.tags.Persist(t.Context(), key("web")); !errors.Is(err, syscall.ENOTDIR) {
+				t.Fatalf("got %v", err)
+			}
+		}
+		p.ok(p.tags.Persist(t.Context(), key("other")))
+
+		p.ok(os.Remove(temporary))
+		time.Sleep(time.Minute)
+		p.ok(p.tags.Persist(t.Context(), key("web")))
+		start(t, dir, storage.Options{}).want("web", "1", "2")
+	})
+}
+
+func TestADamagedFirstLineIsMended(t *testing.T) {
+	dir := t.TempDir()
+	first := start(t, dir, storage.Options{})
+	first.save("web", "1")
+	good, err := os.ReadFile(file(dir, "web"))
+	first.ok(err)
+	first.ok(os.WriteFile(file(dir, "web"), bytes.Replace(good, []byte("write"), []byte("wrote"), 1), 0o600))
+
+	p := start(t, dir, storage.Options{})
+	p.want("web", "1")
+	p.ok(p.keeper.Flush(t.Context()))
+	_, err = p.store.Get(t.Context(), state.StoreKey(key("web"), "tags"))
+	p.ok(err)
+}
+
 func TestDamagedAndNewerRecords(t *testing.T) {
 	inBubble(t, func(t *testing.T, dir string, next func() process) {
 		p := next()

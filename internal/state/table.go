@@ -71,7 +71,9 @@ func (t *Table[T]) News(ctx context.Context, seen map[objects.Key]string) (map[o
 	if err != nil {
 		return nil, err
 	}
-	maps.DeleteFunc(stamps, func(key storage.Key, stamp string) bool { return key.Part != t.part || seen[ObjectKey(key)] == stamp })
+	maps.DeleteFunc(stamps, func(key storage.Key, stamp string) bool {
+		return key.Part != t.part || seen[ObjectKey(key)] == stamp
+	})
 	var mu sync.Mutex
 	news := map[objects.Key]T{}
 	group, ctx := errgroup.WithContext(ctx)
@@ -85,8 +87,9 @@ func (t *Table[T]) News(ctx context.Context, seen map[objects.Key]string) (map[o
 			mu.Lock()
 			defer mu.Unlock()
 			seen[ObjectKey(key)] = stamp
-			if value := new(T); err == nil && json.Unmarshal(stored.Data, value) == nil { // its writer reports one that is damaged
-				news[ObjectKey(key)] = *value
+			var value T
+			if err == nil && json.Unmarshal(stored.Data, &value) == nil { // its writer reports one that is damaged
+				news[ObjectKey(key)] = value
 			}
 			return nil
 		})
@@ -99,6 +102,14 @@ func (t *Table[T]) News(ctx context.Context, seen map[objects.Key]string) (map[o
 func (t *Table[T]) Save(object objects.Key, value T) {
 	data := t.encode(object, value)
 	t.enqueue(object, &save{data: func() []byte { return data }})
+}
+
+// Persist returns nil once the value last saved for an object is in the store, and
+// otherwise why it is not: the store is full, down or refuses writes. Call it
+// where a value that a restart forgets would be a fault. It writes a queued save
+// at once, and costs nothing if there is none or its write is already failing.
+func (t *Table[T]) Persist(ctx context.Context, object objects.Key) error {
+	return t.keeper.persist(ctx, StoreKey(object, t.part))
 }
 
 // SaveLazily is like Save, for a value that never changes and that a crash may

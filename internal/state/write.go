@@ -23,16 +23,7 @@ func (k *Keeper) flush(ctx context.Context, busy func() bool) error {
 	if k.store.ReadOnly() {
 		return nil
 	}
-	var prompt, lazy []storage.Key
-	k.mu.Lock()
-	for key, s := range k.queue {
-		if s.lazy {
-			lazy = append(lazy, key)
-		} else {
-			prompt = append(prompt, key)
-		}
-	}
-	k.mu.Unlock()
+	prompt, lazy := k.queued()
 
 	// One record that cannot be written must not hold back the others, but an
 	// outage must not cost a timeout for each.
@@ -52,12 +43,10 @@ func (k *Keeper) flush(ctx context.Context, busy func() bool) error {
 }
 
 func (k *Keeper) writeBatch(ctx context.Context, keys []storage.Key, failures *atomic.Int32) error {
-	select {
-	case k.turn <- struct{}{}:
-		defer func() { <-k.turn }()
-	case <-ctx.Done():
+	if k.turn.Acquire(ctx, 1) != nil {
 		return context.Cause(ctx)
 	}
+	defer k.turn.Release(1)
 	var group errgroup.Group
 	group.SetLimit(writers)
 	for _, key := range keys {
@@ -73,6 +62,47 @@ func (k *Keeper) writeBatch(ctx context.Context, keys []storage.Key, failures *a
 		})
 	}
 	return group.Wait()
+}
+
+// persist returns nil once a record's last save is in the store, or else why it is not.
+func (k *Keeper) persist(ctx context.Context, key storage.Key) error {
+	k.mu.Lock()
+	queued, failure := k.queue[key] != nil, k.known[key].failure
+	k.mu.Unlock()
+	if k.store.ReadOnly() {
+		return nil
+	}
+	// The writer tries a failed save again by itself. To wait for that would cost each caller a timeout.
+	if !queued || failure != nil {
+		return failure
+	}
+	// Those who wait for the turn find their saves written with this one.
+	prompt, _ := k.queued()
+	if !slices.Contains(prompt, key) {
+		prompt = append(prompt, key)
+	}
+	err := k.writeBatch(ctx, prompt, new(atomic.Int32))
+
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.queue[key] == nil {
+		return k.known[key].failure // another record's failure is not this one's
+	}
+	return cmp.Or(k.known[key].failure, err)
+}
+
+// queued returns the records that wait to be written.
+func (k *Keeper) queued() (prompt, lazy []storage.Key) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for key, s := range k.queue {
+		if s.lazy {
+			lazy = append(lazy, key)
+		} else {
+			prompt = append(prompt, key)
+		}
+	}
+	return prompt, lazy
 }
 
 func (k *Keeper) writeBehind(ctx context.Context) {
@@ -127,10 +157,13 @@ func (k *Keeper) write(ctx context.Context, key storage.Key) (err error) {
 		return nil // another flush has been quicker
 	}
 
-	if ours := s.data(); ours != nil && (last.unsure || sha256.Sum256(ours) != last.sum) {
+	ours := s.data()
+	differs := last.unsure || sha256.Sum256(ours) != last.sum
+	if ours != nil && differs {
 		err = k.swap(ctx, key, ours, s.merge, &last)
 		last.unsure = err != nil
 	}
+	last.failure = err
 	if errors.Is(err, storage.ErrNewerFormat) {
 		k.log.Error("state is not saved", "error", err)
 		err = nil
@@ -165,19 +198,21 @@ func (k *Keeper) swap(ctx context.Context, key storage.Key, ours []byte, merge m
 		stored, err := k.store.Get(ctx, key)
 		data := ours
 		switch {
-		case errors.Is(err, storage.ErrNotFound), errors.Is(err, storage.ErrCorrupt):
-		case err != nil:
+		case err != nil && !errors.Is(err, storage.ErrNotFound) && !errors.Is(err, storage.ErrCorrupt):
 			return err
+		case err != nil && (stored.Data == nil || merge == nil): // there is nothing to keep
 		case merge != nil:
 			last.merged = true
-			if data, err = merge(stored.Data, ours); err != nil {
+			data, err = merge(stored.Data, ours)
+			if err != nil {
 				k.log.Warn("a stored record does not decode and is replaced", "record", key.String(), "error", err)
 				data = ours
 			}
 		case last.seen && sha256.Sum256(stored.Data) != sentBefore:
 			last.version, last.sum = stored.Version, sha256.Sum256(stored.Data)
 			if last.sum != sha256.Sum256(ours) {
-				k.log.Warn("another process has written this record; its value stays", "record", key.String(), "store", k.store.String())
+				k.log.Warn("another process has written this record; its value stays",
+					"record", key.String(), "store", k.store.String())
 			}
 			return nil
 		}
