@@ -50,6 +50,11 @@ func serveOldStore(t *testing.T, fixture string) {
 	}
 	user.Expect(t, 0, "store", "verify", "--store", store)
 
+	// Another installation comes first, with a namesake of one of the objects.
+	other := newSharedStore(t)
+	other.location = store
+	other.sweep(t, objectsIn(t, other.source(t, "config", "other")))
+
 	// The upstreams are long gone, so everything is suspended, and all comes from the store.
 	door.Apply(t, "objects", strings.ReplaceAll(readText(t, filepath.Join(fixture, "objects.yaml")), "\nspec: {", "\nspec: {suspend: true, "))
 	door.Apply(t, "aged", agedPolicy("renamed"))

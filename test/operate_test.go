@@ -81,28 +81,6 @@ func TestStoreVerifyAndGC(t *testing.T) {
 	harness.Contains(t, u.Expect(t, 2, "store", "gc", "-f", door.Dir, "--timeout", "100ms").Stderr, fmt.Sprint("held by process ", server.Cmd.Process.Pid))
 }
 
-func TestAWrongFolderDropsNoRecordThatIsInUse(t *testing.T) {
-	t.Parallel()
-	s, u, store := newShop(t), harness.NewUser(t), t.TempDir()
-	ours := []string{"run", "--store", store, "-f", objectsIn(t, s.objects), "--controllers", "images"} // which never sweeps
-	theirs := []string{"run", "--store", store, "--gc-grace", "1ms", "-f",
-		objectsIn(t, harness.Object(objects.GitRepository, "other", "url: %q, interval: 1h, ref: {branch: main}", s.repo.URL))}
-	kept := func() bool {
-		_, err := os.Stat(filepath.Join(store, "default/records/ImagePolicy/apps/choice/web"))
-		return err == nil
-	}
-
-	for range 2 {
-		u.Expect(t, 0, ours...)
-		if harness.Contains(t, u.Expect(t, 0, theirs...).Stderr, "--instance"); !kept() {
-			t.Fatal("a record was dropped although its object had just run")
-		}
-	}
-	if u.Expect(t, 0, theirs...); kept() {
-		t.Error("a record outlived its grace period")
-	}
-}
-
 func TestEmptyListsAreInTheJSON(t *testing.T) {
 	t.Parallel()
 	u, registry := harness.NewUser(t), testpeer.MemoryRegistry(t, nil)

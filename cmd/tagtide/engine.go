@@ -12,6 +12,7 @@ import (
 	"github.com/tagtide/tagtide/internal/app"
 	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/internal/support/terminal"
 )
@@ -72,7 +73,7 @@ func (f *engineFlags) resolve(g *globals) (app.Config, error) {
 	if err != nil && f.stores {
 		return c, err
 	}
-	if c.Store, c.StoreOptions.Instance, err = g.storeLocation(f.paths); err != nil {
+	if c.Store, c.StoreOptions.Instance, err = g.storeLocation(); err != nil {
 		return c, err
 	}
 	if c.Credentials.GitURLs, err = pairs("git-url", f.gitURLs); err != nil {
@@ -118,6 +119,9 @@ func (f *engineFlags) openFiles(ctx context.Context, g *globals, follow bool) (*
 
 	var door *files.Door
 	config.Incomplete = func() bool { return len(door.Set().Problems) > 0 }
+	if err := g.placeInStore(&config, options, func() *gitops.Set { return door.Set() }); err != nil {
+		return nil, nil, err
+	}
 	a, err := app.New(ctx, config, func(ctx context.Context, keeper *state.Keeper) (_ engine.Door, err error) {
 		door, err = files.Open(ctx, files.DoorOptions{Options: options, Keeper: keeper, Follow: follow, Log: g.log})
 		if err == nil && f.wrapDoor != nil {

@@ -2,12 +2,9 @@ package main
 
 import (
 	"cmp"
-	"crypto/sha256"
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -57,33 +54,4 @@ func pairs(flag string, values []string) (map[string]string, error) {
 		parsed[key] = value
 	}
 	return parsed, nil
-}
-
-// storeLocation returns the store and instance for the objects at paths. The
-// default store serves all of a user's repositories, so there the instance is
-// derived from the paths.
-func (g *globals) storeLocation(paths []string) (location, instance string, err error) {
-	if g.store != "" {
-		return g.store, cmp.Or(g.instance, "default"), nil
-	}
-	state := os.Getenv("XDG_STATE_HOME")
-	if state == "" {
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", "", fmt.Errorf("no default store: %w; pass --store", err)
-		}
-		state = filepath.Join(home, ".local", "state")
-	}
-	location = filepath.Join(state, "tagtide")
-	if g.instance != "" || len(paths) == 0 {
-		return location, cmp.Or(g.instance, "default"), nil
-	}
-	absolute := make([]string, len(paths))
-	for i, path := range paths {
-		if absolute[i], err = filepath.Abs(path); err != nil {
-			return "", "", err
-		}
-	}
-	slices.Sort(absolute)
-	return location, fmt.Sprintf("files-%.6x", sha256.Sum256([]byte(strings.Join(absolute, "\x00")))), nil
 }

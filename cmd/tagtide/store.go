@@ -27,7 +27,8 @@ func newStoreCommand(g *globals) *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	var paths []string
-	cmd.PersistentFlags().StringArrayVarP(&paths, "file", "f", nil, "the `path` that run or serve was given; it selects the default store's instance")
+	cmd.PersistentFlags().StringArrayVarP(&paths, "file", "f", nil,
+		"the `path` that run or serve was given; it selects the instance")
 	cmd.AddCommand(newStoreVerifyCommand(g, &paths), newStoreGCCommand(g, &paths))
 	return cmd
 }
@@ -43,7 +44,7 @@ and may run beside a server. The exit status is 1 if it finds a problem.`,
   tagtide store verify --store s3://artifacts/tagtide --instance prod`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			location, instance, err := g.storeLocation(*paths)
+			location, instance, err := g.findInstance(cmd.Context(), *paths)
 			if err != nil {
 				return err
 			}
@@ -63,7 +64,8 @@ and may run beside a server. The exit status is 1 if it finds a problem.`,
 			if err != nil {
 				return err
 			}
-			if err = printStoreReport(g, location, report); err == nil && len(report.Problems) > 0 {
+			err = printStoreReport(g, location, report)
+			if err == nil && len(report.Problems) > 0 {
 				return errFailed
 			}
 			return err
@@ -84,7 +86,8 @@ func requireInstance(location, instance string, instances []string) error {
 	if len(instances) == 0 || slices.Contains(instances, instance) {
 		return nil
 	}
-	return fmt.Errorf("store %s has no instance %q; pass -f as for run, or --instance with one of: %s", location, instance, strings.Join(instances, ", "))
+	return fmt.Errorf("store %s has no instance %q; pass -f as for run, or --instance with one of: %s",
+		location, instance, strings.Join(instances, ", "))
 }
 
 // verifyInstances adds up the instances' reports.
@@ -121,12 +124,16 @@ func printStoreReport(g *globals, location string, report storage.Report) error 
 		}
 	}
 	verdict := g.style.Green("no problems")
-	if n := len(report.Problems); n > 0 {
-		verdict = g.style.Red(english.Plural(n, "problem", ""))
-		defer fmt.Println("An object's next run replaces its damaged record, and fetches its current artifact again.")
+	problems := len(report.Problems)
+	if problems > 0 {
+		verdict = g.style.Red(english.Plural(problems, "problem", ""))
 	}
-	fmt.Printf("%s: %s, %s (%s): %s\n", terminal.Line(location),
-		english.Plural(report.Records, "record", ""), english.Plural(report.Blobs, "blob", ""), humanize.IBytes(uint64(report.Bytes)), verdict)
+	records, blobs := english.Plural(report.Records, "record", ""), english.Plural(report.Blobs, "blob", "")
+	size := humanize.IBytes(uint64(report.Bytes))
+	fmt.Printf("%s: %s, %s (%s): %s\n", terminal.Line(location), records, blobs, size, verdict)
+	if problems > 0 {
+		fmt.Println("An object's next run replaces its damaged record, and fetches its current artifact again.")
+	}
 	return nil
 }
 
@@ -148,7 +155,7 @@ that, and collects by itself.`,
 				return errors.New("--gc-grace must not be negative")
 			}
 			o.Grace = max(o.Grace, time.Nanosecond) // zero would select the default
-			location, instance, err := g.storeLocation(*paths)
+			location, instance, err := g.findInstance(cmd.Context(), *paths)
 			if err != nil {
 				return err
 			}
@@ -172,11 +179,15 @@ that, and collects by itself.`,
 	return cmd
 }
 
-func collectGarbage(ctx context.Context, g *globals, store *storage.Store, o storage.CollectOptions, timeout time.Duration) (err error) {
+func collectGarbage(
+	ctx context.Context, g *globals, store *storage.Store, o storage.CollectOptions, timeout time.Duration,
+) (err error) {
 	if !o.DryRun {
-		wait, cancel := context.WithTimeoutCause(ctx, timeout, fmt.Errorf("gave up after %s; a running server collects by itself", timeout))
+		tooLong := fmt.Errorf("gave up after %s; a running server collects by itself", timeout)
+		wait, cancel := context.WithTimeoutCause(ctx, timeout, tooLong)
 		defer cancel()
-		lease, leaseErr := store.Lease(wait, func(holder string) { g.log.Info("waiting for the store's lease", "holder", holder) })
+		waiting := func(holder string) { g.log.Info("waiting for the store's lease", "holder", holder) }
+		lease, leaseErr := store.Lease(wait, waiting)
 		if leaseErr != nil {
 			return leaseErr
 		}
@@ -201,7 +212,9 @@ func collectGarbage(ctx context.Context, g *globals, store *storage.Store, o sto
 	for _, name := range c.Temporary {
 		fmt.Println(verb, terminal.Line(name))
 	}
-	fmt.Printf("%s: %s %s (%s) and %s; %d in use, %d within the grace period\n", terminal.Line(store.String()), verb,
-		english.Plural(len(c.Blobs), "blob", ""), humanize.IBytes(freed), english.Plural(len(c.Temporary), "temporary file", ""), c.Kept, c.Waiting)
+	blobs := english.Plural(len(c.Blobs), "blob", "")
+	temporary := english.Plural(len(c.Temporary), "temporary file", "")
+	fmt.Printf("%s: %s %s (%s) and %s; %d in use, %d within the grace period\n",
+		terminal.Line(store.String()), verb, blobs, humanize.IBytes(freed), temporary, c.Kept, c.Waiting)
 	return nil
 }

@@ -50,7 +50,10 @@ type App struct {
 	log    *slog.Logger
 	door   engine.Door
 	// cluster is the door, if that is a cluster.
-	cluster  *kube.Door
+	cluster *kube.Door
+	// onlyNamespace is set if the cluster's other namespaces are not watched.
+	onlyNamespace string
+
 	store    *storage.Store
 	keeper   *state.Keeper
 	catalog  *catalog.Catalog

@@ -30,6 +30,7 @@ func NewInCluster(ctx context.Context, config Config, o ClusterOptions) (*App, e
 		return nil, err
 	}
 	a.config.Incomplete = a.cluster.Incomplete
+	a.onlyNamespace = a.cluster.Scope()
 	if o.WorkloadIdentity {
 		if a.config.Credentials.WorkloadIdentity, err = a.cluster.Client(); err != nil {
 			return nil, err
@@ -68,7 +69,7 @@ func (a *App) leadCluster(ctx context.Context) {
 
 func (a *App) leadSources(ctx context.Context) {
 	var work sync.WaitGroup
-	work.Go(func() { a.keepCollecting(ctx, sweep{kinds: Sources.Kinds()}) })
+	work.Go(func() { a.collectUnderLease(ctx, sweep{kinds: Sources.Kinds()}) })
 	a.lead(ctx, Sources.Kinds())
 	work.Wait()
 }

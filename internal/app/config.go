@@ -10,6 +10,7 @@ import (
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/credentials"
+	"github.com/tagtide/tagtide/internal/installation"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/storage"
 )
@@ -56,6 +57,8 @@ type Config struct {
 
 	Store        string
 	StoreOptions storage.Options
+	// Installation tells the records of these files from others'. It is nil in a cluster.
+	Installation *installation.Installation
 	// CacheDir holds caches for every store and instance; "" selects temporary ones.
 	CacheDir     string
 	KeepVersions int

@@ -52,17 +52,19 @@ func (a *App) electByStore(ctx context.Context) error {
 		}
 		a.following.Store(false)
 		images.start(ctx)
-		if err == nil {
+		refused := err != nil
+		if !refused {
 			warned = false
 			err = holding(ctx, lease, func(held context.Context) {
-				if a.leadStore(held); ctx.Err() != nil {
+				a.leadStore(held)
+				if ctx.Err() != nil {
 					images.stop()
 					a.handOver(ctx)
 				}
 			})
 		}
 		if err != nil && ctx.Err() == nil && !warned {
-			warned = true
+			warned = refused // why the lease cannot be had again is news too
 			a.log.Error("sources wait until the store is back; bumps go on", "error", err)
 		}
 		sleep.For(ctx, leaseRetry)
@@ -74,6 +76,7 @@ func (a *App) electByStore(ctx context.Context) error {
 func (a *App) leadStore(ctx context.Context) {
 	var work sync.WaitGroup
 	work.Go(func() { a.keepCollecting(ctx, sweep{kinds: a.config.kinds()}) })
+	work.Go(func() { a.keepRegistering(ctx) })
 	if a.config.runs(Sources) {
 		work.Go(func() { a.lead(ctx, Sources.Kinds()) })
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
@@ -12,7 +11,6 @@ import (
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -79,59 +77,7 @@ func holding(ctx context.Context, lease *storage.Lease, work func(context.Contex
 	case <-lease.Lost():
 		cancel()
 		<-done
-		return errors.Join(errors.New("the store's lease could not be renewed; check that the store is reachable"), lease.Release())
-	}
-}
-
-// A sweep says what one collector looks after.
-type sweep struct {
-	// kinds are those whose records go with their objects.
-	kinds []objects.Kind
-	// recordsOnly leaves the blobs to another collector.
-	recordsOnly bool
-}
-
-// reprieve says that the objects here exist, whatever another process's sweep has
-// found. A store that is down is reported by those who need it.
-func (a *App) reprieve(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, leaseRetry)
-	defer cancel()
-	if err := a.store.Reprieve(ctx, a.owns); err != nil {
-		a.log.Debug(err.Error())
-	}
-}
-
-// owns reports whether a record's object is among those here.
-func (a *App) owns(record storage.Key) bool {
-	_, exists := a.Engine.Get(state.ObjectKey(record))
-	return exists
-}
-
-// collect sweeps the store. Only the elected process may call it.
-func (a *App) collect(ctx context.Context, s sweep) {
-	kinds := s.kinds
-	if a.config.incomplete() {
-		kinds = nil
-	}
-	vanished := map[objects.Key]bool{}
-	swept, err := a.store.Collect(ctx, storage.CollectOptions{
-		Grace: a.config.CollectGrace, RecordsOnly: s.recordsOnly,
-		Vanished: func(record storage.Key) bool {
-			key := state.ObjectKey(record)
-			if !a.owns(record) && slices.Contains(kinds, key.Kind) {
-				vanished[key] = true
-			}
-			return vanished[key]
-		},
-	})
-	if len(vanished) > 0 && len(swept.Records) == 0 {
-		a.log.Info("the store has records of objects that are not here, and drops them after --gc-grace; if they are another installation's, give each its own --instance",
-			"objects", len(vanished), "first", slices.MinFunc(slices.Collect(maps.Keys(vanished)), objects.Key.Compare).String())
-	}
-	if err != nil && ctx.Err() == nil {
-		a.log.Warn("no garbage was collected", "error", err)
-	} else if len(swept.Blobs)+len(swept.Records) > 0 {
-		a.log.Info("collected garbage", "blobs", len(swept.Blobs), "records", len(swept.Records))
+		return errors.Join(lease.Err(), lease.Release())
 	}
 }
 

@@ -3,19 +3,14 @@ package app
 import (
 	"context"
 	"net/http"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/server"
-	"github.com/tagtide/tagtide/internal/support/sleep"
 	"github.com/tagtide/tagtide/internal/webhook"
 )
-
-// collectEvery is the longest time between two sweeps of the store.
-const collectEvery = 15 * time.Minute
 
 // ServeOptions configures the HTTP side.
 type ServeOptions struct {
@@ -87,16 +82,4 @@ func (a *App) webhooks(o webhook.Options) http.Handler {
 func (a *App) lead(ctx context.Context, kinds []objects.Kind) {
 	a.keeper.Reset()
 	a.Engine.Run(ctx, kinds...)
-}
-
-// keepCollecting sweeps the store from time to time until ctx ends.
-func (a *App) keepCollecting(ctx context.Context, s sweep) {
-	every := collectEvery
-	if grace := a.config.CollectGrace; grace > 0 {
-		every = min(every, grace)
-	}
-	a.reprieve(ctx)
-	for sleep.For(ctx, every) {
-		a.collect(ctx, s)
-	}
 }

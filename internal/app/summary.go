@@ -120,6 +120,7 @@ func (a *App) summary(ctx context.Context) Summary {
 		}
 		s.Policies = append(s.Policies, result)
 	}
+	a.failIfUnsaved(ctx, &s)
 	return s
 }
 

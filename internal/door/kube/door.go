@@ -137,6 +137,9 @@ func Open(o Options) (*Door, error) {
 	return d, d.connect(config)
 }
 
+// Scope returns the one namespace that is watched, or "" if all are.
+func (d *Door) Scope() string { return d.scope }
+
 func (d *Door) connect(config *rest.Config) (err error) {
 	// An old cluster warns of each status field that it prunes.
 	config.UserAgent, config.WarningHandler, config.QPS = d.opts.UserAgent, rest.NoWarnings{}, -1

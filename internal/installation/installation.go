@@ -1,0 +1,127 @@
+// Package installation keeps apart the installations that read their objects
+// from files and share a store.
+//
+// Each instance of a store has a [Roster] of the places whose objects it holds.
+// By the rosters a process finds its instance again, even from another path, and
+// a sweep tells an object that was removed from one that is someone else's.
+// Where it cannot be sure, an installation gets a new instance and a record
+// stays: that costs downloads and room, and loses nothing.
+package installation
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/tagtide/tagtide/internal/gitops"
+	"github.com/tagtide/tagtide/storage"
+)
+
+// Options describe an installation.
+type Options struct {
+	// Store is the store's location.
+	Store string
+	// Personal is set for a user's default store, where each set of paths starts an instance of its own.
+	Personal bool
+	// Named is set if the user has named the instance.
+	Named bool
+	// ReadOnly writes nothing.
+	ReadOnly bool
+	Files    gitops.Options
+	// Objects returns the latest load.
+	Objects func() *gitops.Set
+	Log     *slog.Logger
+}
+
+// Installation is this process's place. It is safe for concurrent use.
+type Installation struct {
+	Options
+
+	mu   sync.Mutex
+	here place
+	// described is the load that here holds, and registered the last that the store has taken.
+	described, registered *gitops.Set
+}
+
+// New finds out where the files are. It does not read them or the store.
+func New(o Options) (*Installation, error) {
+	here, err := locate(o.Files.Paths)
+	return &Installation{Options: o, here: here}, err
+}
+
+// PathInstance returns the instance that some paths start in a personal store.
+func (i *Installation) PathInstance() string {
+	return derivedPrefix + fingerprint(strings.Join(i.here.Paths, "\x00"))
+}
+
+// look returns the place with its latest objects.
+func (i *Installation) look() (place, *gitops.Set) {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	if set := i.Objects(); set != i.described {
+		i.here.Objects, i.here.Settings = describe(set.Entries, i.Files.Namespace, i.Files.Vars)
+		i.described = set
+	}
+	return i.here, i.described
+}
+
+// HasNews reports whether the objects have been loaded again since they were registered.
+func (i *Installation) HasNews() bool {
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	return i.Objects() != i.registered
+}
+
+// Register writes into the store's roster which objects are here, and returns that roster.
+func (i *Installation) Register(ctx context.Context, store *storage.Store) (*Roster, error) {
+	for {
+		roster, err := ReadRoster(ctx, store)
+		if err != nil {
+			return nil, err
+		}
+		if err := i.enrol(ctx, store, roster); !errors.Is(err, storage.ErrConflict) {
+			return roster, err
+		}
+	}
+}
+
+// enrol is one try at Register.
+func (i *Installation) enrol(ctx context.Context, store *storage.Store, roster *Roster) error {
+	here, set := i.look()
+	at := i.ownPlace(here, roster)
+	if at < 0 {
+		at = i.formerPlace(here, roster)
+	}
+	if at >= 0 {
+		here.ID = roster.Places[at].ID
+	}
+	roster.enter(at, here, len(set.Problems) == 0)
+	if err := roster.write(ctx, store); err != nil {
+		return err
+	}
+	i.mu.Lock()
+	defer i.mu.Unlock()
+	i.here.ID, i.registered = here.ID, set
+	return nil
+}
+
+// ownPlace returns the index of the place that is surely ours, or -1.
+func (i *Installation) ownPlace(here place, roster *Roster) int {
+	return slices.IndexFunc(roster.Places, func(p place) bool {
+		// One stream is told from another only by its objects, or by the instance's name.
+		identified := !here.Piped || i.Named || maps.Equal(here.Objects, p.Objects)
+		return p.ID == here.ID || identified && here.isAt(p) && here.Settings == p.Settings
+	})
+}
+
+// formerPlace returns the index of the place that our files have moved from, or -1.
+func (i *Installation) formerPlace(here place, roster *Roster) int {
+	return slices.IndexFunc(roster.Places, func(p place) bool {
+		alike := here.Objects.compare(p.Objects)
+		return here.mayHaveMovedFrom(p) && (alike.isRevision() || i.Named && alike.identical > 0)
+	})
+}

@@ -1,0 +1,145 @@
+package installation
+
+import (
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/tagtide/tagtide/internal/gitops/checkout"
+)
+
+// A place is where some process reads its objects, and what it last found there.
+type place struct {
+	// ID is random. It lets a process find its place again, whatever has changed.
+	ID   string `json:"id"`
+	Host string `json:"host"`
+	// Paths are those of -f, absolute and sorted.
+	Paths []string `json:"paths"`
+	// Piped is set if a path is a stream, whose name says nothing of its content.
+	Piped bool `json:"piped,omitempty"`
+	// InCheckout has the paths from the root of their Git checkout, if all are in the same one.
+	InCheckout []string `json:"inCheckout,omitempty"`
+	Repository string   `json:"repository,omitempty"`
+	Branch     string   `json:"branch,omitempty"`
+	// Settings fingerprints the flags that make other objects of the same files.
+	Settings string   `json:"settings"`
+	Objects  contents `json:"objects"`
+}
+
+// locate returns the place of some paths, without its settings and objects.
+func locate(paths []string) (place, error) {
+	host, _ := os.Hostname() // without a name, machines are told apart by their objects
+	p := place{ID: rand.Text(), Host: host}
+	for _, given := range paths {
+		absolute, err := filepath.Abs(given)
+		if err != nil {
+			return place{}, err
+		}
+		p.Paths = append(p.Paths, absolute)
+		p.Piped = p.Piped || isStream(given)
+	}
+	slices.Sort(p.Paths)
+	if !p.Piped {
+		p.noteCheckout()
+	}
+	return p, nil
+}
+
+func isStream(name string) bool {
+	info, err := os.Stat(name)
+	isPipe := err == nil && !info.IsDir() && !info.Mode().IsRegular()
+	return isPipe || name == "-" || name == "/dev/stdin"
+}
+
+func (p *place) noteCheckout() {
+	var relative []string
+	var info checkout.Info
+	for _, absolute := range p.Paths {
+		root := checkout.Root(absolute)
+		if root == "" || root != checkout.Root(p.Paths[0]) {
+			return
+		}
+		info = checkout.Read(root)
+		relative = append(relative, path.Join(".", filepath.ToSlash(strings.TrimPrefix(absolute, root))))
+	}
+	p.InCheckout, p.Repository, p.Branch = relative, info.URL, info.Branch
+}
+
+// isAt reports whether two places are the same files: the same paths of a
+// repository's branch, wherever that is checked out, or else of a machine.
+func (p place) isAt(other place) bool {
+	if p.Repository != other.Repository || p.Branch != other.Branch {
+		return false
+	}
+	if p.Repository != "" {
+		return slices.Equal(p.InCheckout, other.InCheckout)
+	}
+	return p.Host == other.Host && slices.Equal(p.Paths, other.Paths)
+}
+
+// mayHaveMovedFrom reports whether p's files could be those of old, after a
+// move that Git does not vouch for. A folder above or below old's is no move.
+func (p place) mayHaveMovedFrom(old place) bool {
+	if p.Piped || p.Settings != old.Settings || p.Branch != old.Branch {
+		return false
+	}
+	switch {
+	case p.Repository != "" || old.Repository != "":
+		return false
+	case p.InCheckout != nil:
+		return slices.Equal(p.InCheckout, old.InCheckout)
+	case p.Host != old.Host:
+		return slices.Equal(p.Paths, old.Paths) // a new container
+	}
+	return p.hasLost(old) && slices.EqualFunc(p.Paths, old.Paths, differInOneElement)
+}
+
+// hasLost reports whether old's files were on p's machine, and are there no more.
+func (p place) hasLost(old place) bool {
+	return p.Host == old.Host && !old.Piped && !slices.ContainsFunc(old.Paths, exists)
+}
+
+// standsBeside reports whether other is another folder of p's own checkout, as
+// staging is to production.
+func (p place) standsBeside(other place) bool {
+	sameRepository := p.Repository != "" && p.Repository == other.Repository
+	if !sameRepository || slices.Equal(p.InCheckout, other.InCheckout) {
+		return false
+	}
+	root := checkout.Root(p.Paths[0])
+	return slices.ContainsFunc(other.InCheckout, func(name string) bool { return exists(filepath.Join(root, name)) })
+}
+
+func exists(name string) bool {
+	_, err := os.Lstat(name)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func differInOneElement(a, b string) bool {
+	ours := strings.Split(a, string(filepath.Separator))
+	theirs := strings.Split(b, string(filepath.Separator))
+	if len(ours) != len(theirs) {
+		return false
+	}
+	// Two files of different names are not one that has moved.
+	if filepath.Base(a) != filepath.Base(b) && !isFolder(a) {
+		return false
+	}
+	differences := 0
+	for i := range ours {
+		if ours[i] != theirs[i] {
+			differences++
+		}
+	}
+	return differences == 1
+}
+
+func isFolder(name string) bool {
+	info, err := os.Stat(name)
+	return err == nil && info.IsDir()
+}
