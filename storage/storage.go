@@ -211,7 +211,8 @@ func (s *Store) wrap(subject string, err error) error {
 	if err == nil {
 		return nil
 	}
-	if why, _ := reason.Of(err); why.Code == reason.StoreUnavailable { // as ChooseInstance has found
+	// An error of ChooseInstance comes from another store, and says all that already.
+	if why, _ := reason.Of(err); why.Code == reason.StoreUnavailable || why.Code == reason.StoreFull {
 		s.failures.Add(1)
 		return err
 	}
