@@ -71,7 +71,8 @@ func (r *Remote) refusal(resp *http.Response, what string) error {
 	case notFound && slices.Contains(noContentCodes, said.Code):
 		return reason.New(reason.NoSuchContent, "%s has no %s", r.repo, what).Err(ErrNotFound)
 	case said.Code != "":
-		return reason.New(reason.InvalidAnswer, "%s answers %s: %.200q", r.repo, answer, said.Code+": "+said.Message).Err(nil)
+		explanation := said.Code + ": " + said.Message
+		return reason.New(reason.InvalidAnswer, "%s answers %s: %.200q", r.repo, answer, explanation).Err(nil)
 	case notFound:
 		return reason.New(reason.InvalidAnswer, "%s answers 404 for %s, but not as a registry does", r.repo, what).
 			WithFix("check the name, and any proxy in front of the registry").Err(errBare404)
@@ -90,7 +91,7 @@ func noRepository(repo Repository) error {
 }
 
 func unencrypted(repo Repository, to origin) error {
-	return reason.New(reason.TLSFailed, "the login for %s is not sent to %s, where anyone on the way could read it", repo, to).
+	return reason.New(reason.TLSFailed, "the login for %s is not sent unencrypted to %s", repo, to).
 		WithFix("turn on TLS there, or allow plain HTTP with insecure: true (for push and pull, --plain-http)").Err(nil)
 }
 

@@ -246,7 +246,7 @@ func (h *HelmRepository) denied(address *url.URL, answer string) error {
 	case !h.hasLogin() || h.maySendLogin(address):
 		return denied(shown, answer, !h.hasLogin(), inSecret)
 	case h.wouldExposeLogin(address):
-		return reason.New(reason.LoginRefused, "%s answers %s, and the login is not sent over plain HTTP", shown, answer).
+		return reason.New(reason.LoginRefused, "%s answers %s, and gets no login over plain HTTP", shown, answer).
 			WithFix("make the index give https:// or relative URLs").Err(ErrDenied)
 	default:
 		return reason.New(reason.LoginRefused, "%s answers %s, and is not on the repository's host", shown, answer).

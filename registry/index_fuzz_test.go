@@ -144,7 +144,8 @@ func TestAChartThatIsListedTwiceIsRefused(t *testing.T) {
 		`{"apiVersion":"v1","entries":{"a":[{"name":"a","version":"1.0.0"}],"a":[]}}`,
 	} {
 		for how, convert := range converters {
-			if _, err := convert(io.Discard, strings.NewReader(text)); err == nil || !strings.Contains(err.Error(), `"a"`) {
+			_, err := convert(io.Discard, strings.NewReader(text))
+			if err == nil || !strings.Contains(err.Error(), `"a"`) {
 				t.Errorf("%s, %s: got %v", text, how, err)
 			}
 		}

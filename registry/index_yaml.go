@@ -78,8 +78,8 @@ func (b *indexBuilder) readYAML(in io.Reader) error {
 }
 
 func (r *yamlReader) uncuttable() error {
-	what := fmt.Sprintf("the part of the index from line %d, which anchors or flow style keep in one piece,", r.firstLine)
-	return tooLarge(what, maxPieceBytes)
+	const what = "the part of the index from line %d, which anchors or flow style keep in one piece,"
+	return tooLarge(fmt.Sprintf(what, r.firstLine), maxPieceBytes)
 }
 
 // cut ends the piece before the line with this number, if the parser agrees.

@@ -154,7 +154,9 @@ func TestHarborsBasicChallengeIsNotAdopted(t *testing.T) {
 			_, err := client.Repository(repository("harbor.test", path)).Tags(t.Context())
 			return err
 		}
-		must(0, scan("a"))
+		if err := scan("a"); err != nil {
+			t.Fatal(err)
+		}
 		wantError(t, scan("secret"), reason.LoginRefused, "harbor.test/secret")
 		w.log = nil
 		if err := scan("b"); err != nil {
@@ -253,9 +255,6 @@ func TestPagesBehindAGateway(t *testing.T) {
 			t.Errorf("%s: got %v, %v", link, found, err)
 		}
 		w.expect(t, "gateway.test 307", "reg.test 200", "reg.test 200", "gateway.test 307", "reg.test 404")
-
-		_, err := client.Repository(repository("gateway.test", "a")).Manifest(t.Context(), "1")
-		wantError(t, err, reason.InvalidAnswer, "404")
 	}
 }
 

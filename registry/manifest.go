@@ -166,8 +166,8 @@ func (r *Remote) Manifest(ctx context.Context, tagOrDigest string) (Manifest, er
 // manifest. accept sees the answer first, and closes one that it rejects.
 func (r *Remote) orasFor(tagOrDigest string, accept func(*http.Response) error) (*remote.Repository, string, error) {
 	if !isTag(tagOrDigest) && !isDigest(tagOrDigest) {
-		return nil, "", fmt.Errorf(
-			"%q is neither a tag (up to 128 of A-Z, a-z, 0-9 and _.-) nor a digest (sha256:<64 hex digits>)", tagOrDigest)
+		return nil, "", fmt.Errorf("%q is neither a tag (up to 128 of A-Z, a-z, 0-9 and _.-) "+
+			"nor a digest (sha256:<64 hex digits>)", tagOrDigest)
 	}
 	// oras refuses a tag with "+", which a lax registry may hold. It is put back below.
 	reference := strings.ReplaceAll(tagOrDigest, "+", "_")

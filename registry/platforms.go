@@ -52,7 +52,8 @@ func (r *Remote) Platforms(ctx context.Context, digest string) ([]string, error)
 }
 
 func isImageConfig(mediaType string) bool {
-	return mediaType == oci.MediaTypeImageConfig || strings.HasPrefix(mediaType, "application/vnd.docker.container.image.")
+	const dockerConfig = "application/vnd.docker.container.image."
+	return mediaType == oci.MediaTypeImageConfig || strings.HasPrefix(mediaType, dockerConfig)
 }
 
 func (r *Remote) configPlatform(ctx context.Context, config Descriptor) (Platform, error) {

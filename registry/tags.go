@@ -139,7 +139,8 @@ func (r *Remote) tagPage(last string) *url.URL {
 	if last != "" {
 		query.Set("last", last)
 	}
-	return &url.URL{Scheme: "https", Host: r.repo.host, Path: "/v2/" + r.repo.path + tagListPath, RawQuery: query.Encode()}
+	path := "/v2/" + r.repo.path + tagListPath
+	return &url.URL{Scheme: "https", Host: r.repo.host, Path: path, RawQuery: query.Encode()}
 }
 
 func (r *Remote) get(ctx context.Context, address *url.URL) (*http.Response, error) {
