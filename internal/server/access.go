@@ -4,10 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"fmt"
-	"net"
 	"net/http"
-	"net/netip"
-	"net/url"
 	"os"
 	"slices"
 	"strings"
@@ -18,8 +15,8 @@ import (
 // allNamespaces is read only by a global token.
 const allNamespaces = ""
 
-const shutMessage = "the API, the Helm and OCI endpoints and the dashboard are shut, as they can be reached from other machines; " +
-	"set TAGTIDE_READ_TOKEN, or pass --anonymous-read"
+const shutMessage = "the API, the Helm and OCI endpoints and the dashboard are shut, " +
+	"as they can be reached from other machines or through a proxy; set TAGTIDE_READ_TOKEN, or pass --anonymous-read"
 
 // Access says who may do what. Its zero value has no tokens.
 type Access struct {
@@ -123,12 +120,13 @@ func (s *Server) guard(next http.Handler) http.Handler {
 			return
 		}
 		grant, known := access.tokens[sha256.Sum256([]byte(tokenOf(r)))]
+		hasTokens := len(access.tokens) > 0
 		switch {
-		case len(access.tokens) == 0 && onLoopback(s.main) && isLocalName(hostOf(r)):
+		case !hasTokens && s.isLocal(r):
 			grant = Grant{global: true, admin: true}
 		case access.AnonymousRead:
 			grant.global = true
-		case len(access.tokens) == 0:
+		case !hasTokens:
 			fail(w, r, http.StatusForbidden, shutMessage)
 			return
 		case !known:
@@ -153,17 +151,6 @@ func mayRead(w http.ResponseWriter, r *http.Request, namespace string) bool {
 	return false
 }
 
-// acceptsHost answers a request that reached a loopback listener under a foreign
-// name. A web page can send one by pointing its own name at 127.0.0.1.
-func (s *Server) acceptsHost(w http.ResponseWriter, r *http.Request, l net.Listener) bool {
-	host := hostOf(r)
-	if !onLoopback(l) || isLocalName(host) || host != "" && strings.EqualFold(host, s.advertisedHost) {
-		return true
-	}
-	fail(w, r, http.StatusForbidden, fmt.Sprintf("host %q is not served here; use localhost, or name it in --advertise-url", host))
-	return false
-}
-
 func tokenOf(r *http.Request) string {
 	if _, password, ok := r.BasicAuth(); ok {
 		return password
@@ -173,12 +160,3 @@ func tokenOf(r *http.Request) string {
 	}
 	return ""
 }
-
-func hostOf(r *http.Request) string { return (&url.URL{Host: r.Host}).Hostname() }
-
-func isLocalName(host string) bool {
-	addr, err := netip.ParseAddr(host)
-	return err == nil && addr.IsLoopback() || strings.EqualFold(host, "localhost")
-}
-
-func onLoopback(l net.Listener) bool { return l.Addr().(*net.TCPAddr).IP.IsLoopback() }
