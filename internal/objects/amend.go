@@ -26,9 +26,13 @@ const eventSources = `                      - ChartPolicy
                       - ResourceSetInputProvider
 `
 
+const automations = "crds/image.toolkit.fluxcd.io_imageupdateautomations.yaml"
+
 func main() {
 	if err := errors.Join(
-		insert("crds/image.toolkit.fluxcd.io_imageupdateautomations.yaml", policyChangeDelay, "              policySelector:\n"),
+		insert(automations, policyChangeDelay, "              policySelector:\n"),
+		// Flux refuses a refspec with "+", as it would force. No push of ours drops another's commit.
+		insert(automations, `\+?`, "[^+:]\n"),
 		insert("crds/notification.toolkit.fluxcd.io_alerts.yaml", eventSources, "                      - ExternalArtifact\n"),
 		os.Remove("crds/source.toolkit.fluxcd.io_externalartifacts.yaml"),
 	); err != nil {

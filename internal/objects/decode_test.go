@@ -243,3 +243,14 @@ func BenchmarkDecode(b *testing.B) {
 		}
 	}
 }
+
+func TestARefspecMayStartWithAPlus(t *testing.T) {
+	const spec = "spec: {interval: 1m, sourceRef: {kind: GitRepository, name: a}, " +
+		"git: {commit: {author: {email: a@b}}, push: {refspec: '%s'}}}"
+	for refspec, isValid := range map[string]bool{"+HEAD:refs/heads/a": true, "HEAD:a": true, ":a": false, "+:a": false} {
+		entry := decodeText(t, write("ImageUpdateAutomation", strings.Replace(spec, "%s", refspec, 1)))
+		if (entry.Err == nil) != isValid {
+			t.Errorf("%s: got %v", refspec, entry.Err)
+		}
+	}
+}

@@ -115,7 +115,7 @@ spec:
                           type: string
                         type: object
                       refspec:
-                        pattern: ^$|^[^+:]
+                        pattern: ^$|^\+?[^+:]
                         type: string
                     type: object
                 required:
