@@ -37,6 +37,9 @@ type CosignOptions struct {
 	// Identities are the keyless signers; any one may match. Their signatures
 	// must carry their own proofs: no log is ever asked.
 	Identities []Identity
+	// SourceRepository, if set, admits only the identities whose certificate says
+	// that a pipeline of this repository signed, such as "https://github.com/acme/shop".
+	SourceRepository string
 	// TrustedRoot is the trusted_root.json of a private Sigstore. Without it the
 	// public one's is fetched, when the first keyless signature needs it.
 	TrustedRoot []byte
@@ -49,8 +52,9 @@ type CosignOptions struct {
 func Cosign(o CosignOptions) (*Verifier, error) {
 	var trust cosignTrust
 	var err error
+	isKeyless := len(o.Identities) > 0 || len(o.TrustedRoot) > 0 || o.SourceRepository != ""
 	switch {
-	case len(o.Keys) > 0 && (len(o.Identities) > 0 || len(o.TrustedRoot) > 0):
+	case len(o.Keys) > 0 && isKeyless:
 		err = errors.New("public keys exclude keyless identities and a trusted root; remove the one or the other")
 	case len(o.Keys) > 0:
 		trust, err = parseCosignKeys(o.Keys)
@@ -63,6 +67,9 @@ func Cosign(o CosignOptions) (*Verifier, error) {
 		return nil, err
 	}
 	id := fingerprint(ProviderCosign, o.Keys, o.Identities, o.TrustedRoot)
+	if o.SourceRepository != "" {
+		id = fingerprint(ProviderCosign, id, o.SourceRepository)
+	}
 	return &Verifier{provider: ProviderCosign, id: id, scheme: cosignScheme{trust}}, nil
 }
 

@@ -44,12 +44,13 @@ func compilePattern(pattern string) (*regexp.Regexp, error) {
 
 type keyless struct {
 	identities []identityMatcher
+	repository string               // "" for any
 	private    root.TrustedMaterial // nil for the public Sigstore
 	transport  http.RoundTripper
 }
 
 func newKeyless(o CosignOptions) (*keyless, error) {
-	k := &keyless{transport: o.Transport}
+	k := &keyless{repository: o.SourceRepository, transport: o.Transport}
 	for i, identity := range o.Identities {
 		issuer, err := compilePattern(identity.Issuer)
 		if err != nil {
@@ -159,9 +160,17 @@ func (k *keyless) signer(cert *x509.Certificate) (Evidence, error) {
 	if err != nil {
 		return Evidence{}, malformed(err)
 	}
+	if k.repository != "" && claim.SourceRepositoryURI != k.repository {
+		return Evidence{}, refuse(reason.SignatureUntrusted, "sign it in a pipeline of "+k.repository,
+			"the signature claims subject %q, run in the repository %q", claim.SubjectAlternativeName, claim.SourceRepositoryURI)
+	}
 	for _, identity := range k.identities {
 		if identity.issuer.MatchString(claim.Issuer) && identity.subject.MatchString(claim.SubjectAlternativeName) {
-			return Evidence{Signer: oneLine(claim.SubjectAlternativeName), Issuer: oneLine(claim.Issuer)}, nil
+			return Evidence{
+				Signer:           oneLine(claim.SubjectAlternativeName),
+				Issuer:           oneLine(claim.Issuer),
+				SourceRepository: oneLine(claim.SourceRepositoryURI),
+			}, nil
 		}
 	}
 	return Evidence{}, refuse(reason.SignatureUntrusted, "if that signer is yours, add it (a pattern without ^ or $ must match the whole value)",

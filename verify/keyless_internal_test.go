@@ -27,3 +27,22 @@ func TestRootWithACertificateLog(t *testing.T) {
 		}
 	}
 }
+
+func TestSourceRepository(t *testing.T) {
+	const own = "https://github.com/sigstore/sigstore-js"
+	encoded, err := data.TrustedRoot(t, "public-good.json").MarshalJSON()
+	if err != nil {
+		t.Fatal(err)
+	}
+	signed := data.Bundle(t, "sigstore.js@2.0.0-provenance.sigstore.json")
+	for repository, trusted := range map[string]bool{"": true, own: true, "https://github.com/sigstore/sigstore": false} {
+		k, err := newKeyless(CosignOptions{TrustedRoot: encoded, Identities: []Identity{{".*", ".*"}}, SourceRepository: repository})
+		if err != nil {
+			t.Fatal(err)
+		}
+		evidence, err := k.bundle(t.Context(), signed, sigstore.WithoutArtifactUnsafe())
+		if (evidence.SourceRepository == own) != trusted || errors.Is(err, ErrRefused) == trusted {
+			t.Errorf("%q: got %+v, %v", repository, evidence, err)
+		}
+	}
+}

@@ -43,6 +43,8 @@ type Evidence struct {
 	Signer string `json:"signer"`
 	// Issuer is the OIDC issuer that vouched for a keyless signer.
 	Issuer string `json:"issuer,omitempty"`
+	// SourceRepository is the repository whose pipeline signed, if a keyless certificate names one.
+	SourceRepository string `json:"sourceRepository,omitempty"`
 	// Digest is that of the signed manifest or chart archive. Git objects have none.
 	Digest string `json:"digest,omitempty"`
 	// Signatures are the manifests that a mirror needs for the check to pass there too.

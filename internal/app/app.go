@@ -160,6 +160,7 @@ func (a *App) buildEngine() (err error) {
 	a.pool = transport.NewPool(transport.Options{Observe: a.metrics.Exchange, Patience: c.patience(), OneShot: c.Timeout > 0, UserAgent: "tagtide/" + c.Version})
 	c.Credentials.Pool, c.Credentials.Notice = a.pool, func(notice string) { a.log.Info(notice) }
 	c.Credentials.Store = c.Store
+	c.Credentials.Salt = func() string { return credentials.StoredSalt(a.store) }
 	a.logins = credentials.New(c.Credentials)
 
 	// The engine looks at its handlers only once it runs, and they need the engine.

@@ -30,6 +30,8 @@ type Record struct {
 	Admission string `json:"admission,omitempty"`
 	// Token guards the alias of the current version.
 	Token string `json:"token,omitempty"`
+	// FirstSigner is whom the object trusts while its keyless verify names no one.
+	FirstSigner *Signer `json:"firstSigner,omitempty"`
 	// Versions has the newest first.
 	Versions []Version `json:"versions"`
 
@@ -40,6 +42,16 @@ type Record struct {
 	announced string
 	// damaged is set if the stored record is corrupt, whatever was saved of it.
 	damaged bool
+}
+
+// Signer is a keyless signer, as its certificate names it.
+type Signer struct {
+	// Location is where it signs: the object's URL, without a login.
+	Location string `json:"location"`
+	Issuer   string `json:"issuer"`
+	Subject  string `json:"subject"`
+	// Repository is the one whose pipeline signed, if the certificate says.
+	Repository string `json:"repository,omitempty"`
 }
 
 // Version is one artifact of an object.

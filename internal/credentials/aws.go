@@ -2,7 +2,6 @@ package credentials
 
 import (
 	"context"
-	"net/http"
 	"time"
 
 	awssdk "github.com/aws/aws-sdk-go-v2/aws"
@@ -17,12 +16,7 @@ import (
 type awsProvider struct{ aws.Provider }
 
 func (awsProvider) NewControllerToken(ctx context.Context, opts ...auth.Option) (auth.Token, error) {
-	var o auth.Options
-	o.Apply(opts...)
 	client := awshttp.NewBuildableClient().WithTimeout(10 * time.Second)
-	if o.ProxyURL != nil {
-		client = client.WithTransportOptions(func(t *http.Transport) { t.Proxy = http.ProxyURL(o.ProxyURL) })
-	}
 	return aws.Provider{Implementation: awsConfigLoader{client: client}}.NewControllerToken(ctx, opts...)
 }
 

@@ -1,6 +1,7 @@
 package credentials
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -16,9 +17,11 @@ import (
 	"github.com/tagtide/tagtide/internal/objects"
 )
 
+const useNoLogin = "going on without a login"
+
 // Bucket is the way into an S3 bucket.
 type Bucket struct {
-	// ID is as in [Registry].
+	// ID is as in [Forge].
 	ID        string
 	Transport http.RoundTripper
 	// Keys is nil, or returns empty keys, for anonymous access. It caches and
@@ -62,7 +65,7 @@ func (r *Resolver) Bucket(ctx context.Context, lookup objects.Lookup, obj *sourc
 	case spec.STS != nil:
 		keys, id, err = s.ldapKeys(ctx, spec)
 	case spec.SecretRef != nil:
-		keys, id = fixedKeys(os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY"), os.Getenv("AWS_SESSION_TOKEN")), "host"
+		keys, id = r.environmentKeys(spec, via), "host"
 	}
 	if err != nil {
 		return Bucket{}, err
@@ -91,11 +94,36 @@ func fixedKeys(accessKey, secretKey, sessionToken string) keysFunc {
 	return func(context.Context) (string, string, string, error) { return accessKey, secretKey, sessionToken, nil }
 }
 
-func (s scope) awsKeys(ctx context.Context, spec *sourcev1.BucketSpec, via route) (keysFunc, string, error) {
-	if s.isOwnIdentity(spec.ServiceAccountName) && s.holdsStore(spec.BucketName) {
-		return nil, "", fmt.Errorf("the bucket %s holds tagtide's store, so tagtide's own identity is not lent for it; set secretRef or serviceAccountName, or use another bucket", spec.BucketName)
+// environmentKeys stands in for a Secret. Lasting keys only sign a request, but a
+// session's token is sent with it.
+func (r *Resolver) environmentKeys(spec *sourcev1.BucketSpec, via route) keysFunc {
+	session := os.Getenv("AWS_SESSION_TOKEN")
+	if e := cmp.Or(via.exposure(), endpointExposure(spec)); e != nil && session != "" {
+		r.notice(e.setting, "AWS_SESSION_TOKEN is not lent with %s (%s): %s", e.setting, e.instead, useNoLogin)
+		return nil
 	}
+	return fixedKeys(os.Getenv("AWS_ACCESS_KEY_ID"), os.Getenv("AWS_SECRET_ACCESS_KEY"), session)
+}
+
+// bucketCloud returns the identity for a Bucket whose provider is aws.
+func (s scope) bucketCloud(ctx context.Context, spec *sourcev1.BucketSpec, via route) (cloud, error) {
 	c, err := s.cloud(ctx, aws.ProviderName, spec.ServiceAccountName, via)
+	if err != nil {
+		return cloud{}, err
+	}
+	isPod := c.own && !s.opts.HostLogins
+	if !isPod {
+		return c.confine(stsExposure(spec.STS))
+	}
+	if s.holdsStore(spec.BucketName) {
+		return cloud{}, fmt.Errorf("the bucket %s holds tagtide's store, so tagtide's own identity is not lent for it; "+
+			"set secretRef or serviceAccountName, or use another bucket", spec.BucketName)
+	}
+	return c.confine(cmp.Or(stsExposure(spec.STS), endpointExposure(spec)))
+}
+
+func (s scope) awsKeys(ctx context.Context, spec *sourcev1.BucketSpec, via route) (keysFunc, string, error) {
+	c, err := s.bucketCloud(ctx, spec, via)
 	if err != nil {
 		return nil, "", err
 	}
@@ -104,26 +132,29 @@ func (s scope) awsKeys(ctx context.Context, spec *sourcev1.BucketSpec, via route
 		endpoint = spec.STS.Endpoint
 	}
 	region := spec.Region
+	if !awsRegion.MatchString(region) { // it would become part of the name of STS's host
+		region = ""
+	}
 	if region == "" && os.Getenv("AWS_REGION") == "" {
 		region = "us-east-1" // S3's own default; the library demands one
 	}
 	options := append([]auth.Option{auth.WithSTSRegion(region), auth.WithSTSEndpoint(endpoint)}, c.options...)
 	purpose := fingerprint("bucket", region, endpoint)
+	elsewhere := endpointExposure(spec)
 	return func(ctx context.Context) (string, string, string, error) {
 		issued, err := cloudToken(ctx, c, purpose, func(ctx context.Context) (auth.Token, error) {
 			return auth.GetAccessToken(ctx, c.provider, options...)
 		})
 		if err != nil {
-			return "", "", "", c.standIn(ctx, err, "going on without a login")
+			return "", "", "", c.standIn(ctx, err, useNoLogin)
 		}
 		keys := issued.(*aws.Credentials)
+		// From files, lasting keys may sign for any server, as in environmentKeys.
+		if c.own && elsewhere != nil && *keys.SessionToken != "" {
+			return "", "", "", c.standIn(ctx, elsewhere.refusal(), useNoLogin)
+		}
 		return *keys.AccessKeyId, *keys.SecretAccessKey, *keys.SessionToken, nil
 	}, fingerprint(c.id, purpose), nil
-}
-
-// isOwnIdentity reports whether an object in a cluster would log in as the pod.
-func (s scope) isOwnIdentity(account string) bool {
-	return !s.opts.HostLogins && account == "" && s.opts.DefaultServiceAccount == ""
 }
 
 // holdsStore goes by the name alone: one server has many addresses, and one prefix many spellings.

@@ -3,6 +3,7 @@ package credentials
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 	"time"
@@ -29,6 +30,9 @@ type cloud struct {
 	id       string
 	provider auth.ArtifactRegistryCredentialsProvider
 	options  []auth.Option
+	// own says that the identity is the process's, and withheld why this object cannot have it.
+	own      bool
+	withheld error
 }
 
 // cloud returns the identity of a service account, or the process's own. Outside
@@ -38,34 +42,41 @@ func (s scope) cloud(ctx context.Context, provider, account string, via route) (
 	if c.provider == nil {
 		return cloud{}, fmt.Errorf("%w: unknown provider %q; use generic, aws, azure or gcp", ErrProviderConfig, provider)
 	}
+	account = cmp.Or(account, s.opts.DefaultServiceAccount)
+	if s.opts.HostLogins {
+		c.options = append(c.options, auth.WithAllowShellOut())
+	}
+	if s.opts.HostLogins || account == "" {
+		c.own = true
+		return c.confine(via.exposure())
+	}
+
+	if s.opts.WorkloadIdentity == nil {
+		return cloud{}, fmt.Errorf("%w; turn it on, or remove serviceAccountName", ErrWorkloadIdentityOff)
+	}
+	found, err := s.lookup.ServiceAccount(ctx, s.namespace, account)
+	if err != nil {
+		return cloud{}, s.lookupError(objects.ServiceAccount, account, err)
+	}
+	identity, err := c.provider.GetIdentity(*found)
+	if err != nil {
+		return cloud{}, fmt.Errorf("%s: %w", s.describe(objects.ServiceAccount, account), err)
+	}
+	c.id = fingerprint(c.id, s.namespace, account, identity)
+	c.options = append(c.options, auth.WithClient(s.opts.WorkloadIdentity),
+		auth.WithServiceAccountNamespace(s.namespace), auth.WithServiceAccountName(account))
 	if via.proxy != nil {
 		c.options = append(c.options, auth.WithProxyURL(*via.proxy))
-	}
-	account = cmp.Or(account, s.opts.DefaultServiceAccount)
-	switch {
-	case s.opts.HostLogins:
-		c.options = append(c.options, auth.WithAllowShellOut())
-	case account == "":
-	case s.opts.WorkloadIdentity == nil:
-		return cloud{}, fmt.Errorf("%w; turn it on, or remove serviceAccountName", ErrWorkloadIdentityOff)
-	default:
-		found, err := s.lookup.ServiceAccount(ctx, s.namespace, account)
-		if err != nil {
-			return cloud{}, s.lookupError(objects.ServiceAccount, account, err)
-		}
-		identity, err := c.provider.GetIdentity(*found)
-		if err != nil {
-			return cloud{}, fmt.Errorf("%s: %w", s.describe(objects.ServiceAccount, account), err)
-		}
-		c.id = fingerprint(c.id, s.namespace, account, identity)
-		c.options = append(c.options, auth.WithClient(s.opts.WorkloadIdentity),
-			auth.WithServiceAccountNamespace(s.namespace), auth.WithServiceAccountName(account))
 	}
 	return c, nil
 }
 
 // cloudToken returns the identity's token for a purpose, fetching it when due.
 func cloudToken[T auth.Token](ctx context.Context, c cloud, purpose string, fetch func(context.Context) (T, error)) (T, error) {
+	if c.withheld != nil {
+		var none T
+		return none, c.withheld
+	}
 	t, _ := cached(c.Resolver, fingerprint("cloud", c.id, purpose), func() (*token[T], error) { // it cannot fail
 		t := &token[T]{timeout: 30 * time.Second, retry: 5 * time.Second}
 		if c.opts.HostLogins {
@@ -95,6 +106,11 @@ func (c cloud) standIn(ctx context.Context, err error, instead string) error {
 	}
 	cause, _, _ := strings.Cut(err.Error(), "\n")
 	c.noticed.Store(instead, true)
-	c.notice(c.provider.GetName(), "provider %s is not at hand (%.200s): %s", c.provider.GetName(), cause, instead)
+	name := c.provider.GetName()
+	if errors.Is(err, errNotLent) {
+		c.notice(name+cause, "provider %s is passed over (%s): %s", name, cause, instead)
+	} else {
+		c.notice(name, "provider %s is not at hand (%.200s): %s", name, cause, instead)
+	}
 	return nil
 }

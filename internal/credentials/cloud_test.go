@@ -200,7 +200,7 @@ func TestACloudThatIsNotAtHandCostsOneShortWait(t *testing.T) {
 		r.clouds = (&fakeClouds{away: true}).providers()
 		start := time.Now()
 		for range 100 {
-			if got := ok(bucketKeys(t.Context(), r, fixture{}, bucketSpec{Provider: "aws"})); got != ",," {
+			if got := ok(bucketKeys(t.Context(), r, fixture{}, bucketSpec{Provider: "aws", Endpoint: s3Europe})); got != ",," {
 				t.Fatalf("got keys %q", got)
 			}
 		}
@@ -230,8 +230,8 @@ func TestBucket(t *testing.T) {
 		{spec: bucketSpec{}},
 		{spec: bucketSpec{SecretRef: named("s3")}, keys: "a,s,"},
 		{spec: bucketSpec{Provider: "aws", SecretRef: named("s3")}, keys: "a,s,"},
-		{spec: bucketSpec{Provider: "aws"}, keys: "pod,key,"},
-		{spec: bucketSpec{Provider: "aws", BucketName: "artifact"}, keys: "pod,key,"},
+		{spec: bucketSpec{Provider: "aws", Endpoint: s3Europe}, keys: "pod,key,"},
+		{spec: bucketSpec{Provider: "aws", Endpoint: s3Europe, BucketName: "artifact"}, keys: "pod,key,"},
 		{spec: bucketSpec{Provider: "aws", BucketName: "artifacts"}, problem: "holds tagtide's store"},
 		{spec: bucketSpec{Provider: "aws", BucketName: "artifacts", SecretRef: named("s3")}, keys: "a,s,"},
 		{spec: bucketSpec{STS: viaLDAP}, keys: "me,pw,1"},
@@ -265,7 +265,7 @@ func TestAWSWithACABundle(t *testing.T) {
 	}
 	r := New(Options{})
 	r.clouds = map[string]auth.ArtifactRegistryCredentialsProvider{"aws": awsProvider{}}
-	if got, err := bucketKeys(t.Context(), r, fixture{}, bucketSpec{Provider: "aws"}); got != "a,s,t" {
+	if got, err := bucketKeys(t.Context(), r, fixture{}, bucketSpec{Provider: "aws", Endpoint: s3Europe}); got != "a,s,t" {
 		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -19,7 +19,7 @@ import (
 
 // Forge is the way into the API of GitHub, GitLab or Gitea.
 type Forge struct {
-	// ID is as in [Registry].
+	// ID is equal for equal logins, certificates and proxies, within this process.
 	ID        string
 	Transport http.RoundTripper
 	// Token caches and renews an App's token, so call it for each request.
@@ -75,7 +75,7 @@ func (r *Resolver) Forge(ctx context.Context, lookup objects.Lookup, template *v
 		return Forge{}, errNoForgeToken
 	}
 	return Forge{
-		ID: fingerprint("forge", token, via.id), Transport: via.transport,
+		ID: fingerprint("forge", processKey, token, via.id), Transport: via.transport,
 		Token: func(context.Context) (string, error) { return token, nil },
 	}, nil
 }
@@ -100,6 +100,9 @@ func (r *Resolver) helpedForge(gitURL, address string, via route) (Forge, error)
 	if api, err := url.Parse(address); err == nil && address != "" && (api.Scheme != site.Scheme || api.Host != site.Host && api.Host != "api."+site.Host) {
 		site = api
 	}
+	if !r.lendsHostLogins(via.plain(site.Scheme == "http" || strings.HasPrefix(address, "http://"))) {
+		return Forge{}, errNoForgeToken
+	}
 	r.notice(useGitHelpers, "no Secret has a token for %s: %s", site.Host, useGitHelpers)
 	helped := &token[string]{timeout: time.Minute, fetch: func(ctx context.Context) (string, time.Duration, error) {
 		if password := git.CredentialFill(ctx, site).Password; password != "" {
@@ -107,5 +110,5 @@ func (r *Resolver) helpedForge(gitURL, address string, via route) (Forge, error)
 		}
 		return "", 0, errNoForgeToken
 	}}
-	return Forge{ID: fingerprint("helped", site.String(), via.id), Transport: via.transport, Token: helped.get}, nil
+	return Forge{ID: fingerprint("helped", processKey, site.String(), via.id), Transport: via.transport, Token: helped.get}, nil
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/tagtide/tagtide/gitremote"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/support/slowhash"
 	"github.com/tagtide/tagtide/internal/transport"
 )
 
@@ -43,7 +44,8 @@ func (r *Resolver) GitRepository(ctx context.Context, lookup objects.Lookup, obj
 		provider, login = fitToFork(spec.URL, address, provider, login)
 	}
 	remote.Transport, remote.Proxy = via.transport, via.proxy
-	remote.HostLogins = r.opts.HostLogins && login.bytes("identity", "password", "bearerToken", appID) == nil
+	hasLogin := login.bytes("identity", "password", "bearerToken", appID) != nil
+	remote.HostLogins = !hasLogin && r.lendsHostLogins(via.plain(address.Scheme == "http"))
 
 	var cloudID string
 	switch {
@@ -66,7 +68,12 @@ func (r *Resolver) GitRepository(ctx context.Context, lookup objects.Lookup, obj
 	if remote.HostLogins && remote.Login == nil && spec.SecretRef == nil && address.Scheme == "ssh" {
 		r.notice(useGit, "no Secret is named for %s: %s", transport.Redact(remote.URL), useGit)
 	}
-	remote.Identity = fingerprint("git", login.id(), cloudID, via.id, strconv.FormatBool(remote.HostLogins))
+	// The Git cache outlives a store, so the store's salt has no part in its folders' names.
+	loginID := login.lastingID(address.Host)
+	if concealed := slowhash.URL(remote.URL); concealed != remote.URL {
+		loginID = fingerprint(loginID, concealed)
+	}
+	remote.Identity = fingerprint("git", loginID, cloudID, via.id, strconv.FormatBool(remote.HostLogins))
 	return remote, nil
 }
 
@@ -144,6 +151,9 @@ func (s scope) cloudGitLogin(ctx context.Context, provider, account string, addr
 	group, err := issuer.ParseGitRepository(address)
 	if provider == sourcev1.GitProviderAzure && !isAzureDevOps(address) { // the library sends its token anywhere
 		err = fmt.Errorf("%s is not an https:// URL of Azure DevOps; use provider generic with a secretRef", transport.Redact(address.String()))
+	}
+	if provider == sourcev1.GitProviderAWS && err == nil && !codeCommitHost.MatchString(address.Host) {
+		err = fmt.Errorf("%s is not a host of CodeCommit; use provider generic with a secretRef", address.Host)
 	}
 	if err != nil {
 		return nil, "", c.standIn(ctx, fmt.Errorf("%w: %w", ErrProviderConfig, err), useGit)

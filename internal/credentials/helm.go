@@ -10,6 +10,7 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/support/slowhash"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/registry"
 )
@@ -29,7 +30,7 @@ func (r *Resolver) HelmRepository(ctx context.Context, lookup objects.Lookup, ob
 	if err != nil {
 		return Helm{}, fmt.Errorf("the URL %q is not valid", transport.Redact(spec.URL))
 	}
-	isOCI, instead := spec.Type == sourcev1.HelmRepositoryTypeOCI, "going on without a login"
+	isOCI, instead := spec.Type == sourcev1.HelmRepositoryTypeOCI, useNoLogin
 	if isOCI {
 		instead = useDocker
 	}
@@ -66,7 +67,11 @@ func (r *Resolver) HelmRepository(ctx context.Context, lookup objects.Lookup, ob
 	if err != nil || isOCI {
 		return helm, err
 	}
-	helm.ID = fingerprint(helm.ID, address.User.String(), address.RawQuery)
+	user, query := address.User.String(), address.RawQuery
+	if user != "" || query != "" {
+		user, query = slowhash.Sum(r.opts.Salt(), fingerprint(user, query)), ""
+	}
+	helm.ID = fingerprint(helm.ID, user, query)
 	helm.HTTP, err = registry.NewHelmRepository(spec.URL, registry.HelmOptions{
 		Transport: via.transport, Username: login.line("username"), Password: login.line("password"), PassCredentials: spec.PassCredentials,
 	})
@@ -75,7 +80,8 @@ func (r *Resolver) HelmRepository(ctx context.Context, lookup objects.Lookup, ob
 
 func (r *Resolver) passwordRegistry(s secret, host string, anyHost bool, via route, plainHTTP bool) (Registry, error) {
 	login, host := registry.Login{Username: s.line("username"), Password: s.line("password")}, canonicalHost(host)
-	return r.client(fingerprint("password", s.id(), host, strconv.FormatBool(anyHost)), via, plainHTTP, func() (loginFunc, error) {
+	id := fingerprint("password", s.lastingID(r.opts.Salt()), host, strconv.FormatBool(anyHost))
+	return r.client(id, via, plainHTTP, func() (loginFunc, error) {
 		return func(_ context.Context, repo registry.Repository) (registry.Login, error) {
 			if anyHost || canonicalHost(repo.Host()) == host {
 				return login, nil

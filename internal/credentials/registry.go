@@ -21,7 +21,7 @@ import (
 type Registry struct {
 	Client *registry.Client
 	// ID is equal for equal logins, certificates and proxies, across restarts too.
-	// Whatever is read through Client must be cached under it.
+	// Whatever is read through Client must be cached under it. It is fit to be stored.
 	ID string
 }
 
@@ -120,10 +120,10 @@ func (s scope) pullSecrets(ctx context.Context, name, account string) (secrets [
 // secretRegistry logs in with pull Secrets, and then, if orHost and the host may
 // stand in, with Docker's logins.
 func (r *Resolver) secretRegistry(secrets []secret, orHost bool, via route, plainHTTP bool) (Registry, error) {
-	orHost = orHost && r.opts.HostLogins
+	orHost = orHost && r.lendsHostLogins(via.plain(plainHTTP))
 	parts := []string{"secrets", strconv.FormatBool(orHost)}
 	for _, s := range secrets {
-		parts = append(parts, s.id())
+		parts = append(parts, s.lastingID(r.opts.Salt()))
 	}
 	return r.client(fingerprint(parts...), via, plainHTTP, func() (loginFunc, error) {
 		logins, err := parsePullSecrets(secrets)
@@ -138,7 +138,7 @@ func (r *Resolver) secretRegistry(secrets []secret, orHost bool, via route, plai
 }
 
 func (s scope) cloudRegistry(ctx context.Context, provider, account string, via route, plainHTTP bool) (Registry, error) {
-	c, err := s.cloud(ctx, provider, account, via)
+	c, err := s.cloud(ctx, provider, account, via.plain(plainHTTP))
 	if err != nil {
 		return Registry{}, err
 	}
@@ -151,14 +151,13 @@ func (s scope) cloudRegistry(ctx context.Context, provider, account string, via 
 			if err := c.standIn(ctx, err, useDocker); err != nil {
 				return registry.Login{}, err
 			}
+			if !c.lendsHostLogins(via.plain(plainHTTP)) {
+				return registry.Login{}, nil
+			}
 			return c.dockerLogin(ctx, repo.Host()), nil
 		}, nil
 	})
 }
-
-// ecrHost is anchored, which the library's own pattern is not: a login for ECR
-// must not go to a host that only has such a name inside its own.
-var ecrHost = regexp.MustCompile(`^(public\.ecr\.aws|\d+\.dkr[.-]ecr(-fips)?\.[a-z0-9-]+\.(amazonaws\.(com|com\.cn|eu)|sc2s\.sgov\.gov|c2s\.ic\.gov|cloud\.adc-e\.uk|csp\.hci\.ic\.gov|on\.aws))(:443)?$`)
 
 // hostAliases turn the dual-stack and regional names of registries into the ones that the library knows.
 var hostAliases = map[*regexp.Regexp]string{
@@ -174,7 +173,8 @@ func (c cloud) registryLogin(ctx context.Context, host string) (registry.Login, 
 	}
 	// Registries that one login is good for, such as a region's, give one result.
 	group, err := c.provider.ParseArtifactRepository(known)
-	if err != nil || c.provider.GetName() == aws.ProviderName && !ecrHost.MatchString(known) {
+	onlyResemblesECR := c.provider.GetName() == aws.ProviderName && !ecrHost.MatchString(known)
+	if err != nil || onlyResemblesECR {
 		return registry.Login{}, fmt.Errorf("%s is not a registry of provider %s; use provider generic with a secretRef", host, c.provider.GetName())
 	}
 	issued, err := cloudToken(ctx, c, "registry "+group, func(ctx context.Context) (*auth.ArtifactRegistryCredentials, error) {

@@ -1,15 +1,12 @@
 // Package credentials turns the Secrets, service accounts and cloud providers
 // that objects name into clients and plain structs.
 //
-// Resolving does no network I/O: tokens are fetched when a server first asks for
+// Resolving asks no server: tokens are fetched when a server first asks for
 // one. Whatever is built is cached under a hash of all that went into it, so two
 // objects share a client only if they could each have built it.
 package credentials
 
 import (
-	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"sync"
@@ -48,6 +45,9 @@ type Options struct {
 	// Store is the location of tagtide's store. If that is on S3, the process's own
 	// identity reads every tenant's artifacts, so no Bucket may take it there.
 	Store string
+	// Salt returns what makes a [Registry.ID] that covers a login differ from one
+	// store to the next: see [StoredSalt]. It is called at most once, and may be nil.
+	Salt func() string
 }
 
 // Resolver is safe for concurrent use.
@@ -66,6 +66,10 @@ func New(opts Options) *Resolver {
 	if opts.WorkloadIdentity != nil {
 		auth.EnableObjectLevelWorkloadIdentity()
 	}
+	if opts.Salt == nil {
+		opts.Salt = func() string { return "" }
+	}
+	opts.Salt = sync.OnceValue(opts.Salt)
 	built, _ := lru.New[string, any](16384) // fails only for a size below 1
 	return &Resolver{opts: opts, built: built, clouds: cloudProviders}
 }
@@ -83,16 +87,6 @@ func cached[T any](r *Resolver, id string, build func() (T, error)) (T, error) {
 		return earlier.(T), nil
 	}
 	return value, nil
-}
-
-// fingerprint hashes parts so that no two lists give one result.
-func fingerprint(parts ...string) string {
-	var data []byte
-	for _, part := range parts {
-		data = append(binary.AppendUvarint(data, uint64(len(part))), part...)
-	}
-	sum := sha256.Sum256(data)
-	return hex.EncodeToString(sum[:16])
 }
 
 // notice reports a substitution, unless one about the same subject was reported.

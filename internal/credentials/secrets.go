@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
 	"slices"
@@ -49,15 +48,6 @@ func (s secret) require(keys ...string) error {
 		}
 	}
 	return nil
-}
-
-// id covers the content and not the name, so that equal logins share a client.
-func (s secret) id() string {
-	var parts []string
-	for _, key := range slices.Sorted(maps.Keys(s.data)) {
-		parts = append(parts, key, string(s.data[key]))
-	}
-	return fingerprint(parts...)
 }
 
 // scope reads what one object names.
@@ -141,6 +131,15 @@ type route struct {
 	id        string
 	transport http.RoundTripper
 	proxy     *url.URL
+	// ownCA says that the object adds to the trusted roots, and insecure that it
+	// does without TLS, or accepts any certificate.
+	ownCA, insecure bool
+}
+
+// plain returns the route for a client that may, if so, do without TLS.
+func (r route) plain(plainHTTP bool) route {
+	r.insecure = r.insecure || plainHTTP
+	return r
 }
 
 // certificates reads a certSecretRef. Doing without one only narrows what is trusted.
@@ -175,8 +174,9 @@ func (s scope) route(ctx context.Context, certs secret, proxyRef *meta.LocalObje
 	if err != nil {
 		return route{}, fmt.Errorf("%s: %w", certs.name, err)
 	}
-	id := fingerprint(string(config.CA), string(config.Cert), string(config.Key), proxy.id(), strconv.FormatBool(skipVerify))
-	return route{id: id, transport: t, proxy: config.Proxy}, nil
+	proxyID := proxy.lastingID(transport.Redact(proxy.line("address")))
+	id := fingerprint(string(config.CA), string(config.Cert), string(config.Key), proxyID, strconv.FormatBool(skipVerify))
+	return route{id: id, transport: t, proxy: config.Proxy, ownCA: config.CA != nil, insecure: skipVerify}, nil
 }
 
 func proxyURL(s secret) (*url.URL, error) {

@@ -23,6 +23,8 @@ type Trust struct {
 	Provider                  string
 	Secret, TrustedRootSecret string
 	Identities                []sourcev1.OIDCIdentityMatch
+	// SourceRepository narrows Identities, as in [verify.CosignOptions].
+	SourceRepository string
 
 	// fromFlux permits keyless signatures by anyone where no identity is named,
 	// which is what Flux's kinds mean by that. A gate must name one.
@@ -31,18 +33,28 @@ type Trust struct {
 
 // OCITrust reads an OCIRepository's spec.verify.
 func OCITrust(v *sourcev1.OCIRepositoryVerification) Trust {
-	return Trust{v.Provider, nameOf(v.SecretRef), nameOf(v.TrustedRootSecretRef), v.MatchOIDCIdentity, true}
+	return Trust{
+		Provider: v.Provider, Secret: nameOf(v.SecretRef), TrustedRootSecret: nameOf(v.TrustedRootSecretRef),
+		Identities: v.MatchOIDCIdentity, fromFlux: true,
+	}
 }
 
 // ChartTrust reads a HelmChart's spec.verify.
 func ChartTrust(v *sourcev1.HelmChartVerification) Trust {
-	return Trust{v.Provider, nameOf(v.SecretRef), "", v.MatchOIDCIdentity, true}
+	return Trust{Provider: v.Provider, Secret: nameOf(v.SecretRef), Identities: v.MatchOIDCIdentity, fromFlux: true}
 }
 
 // GateTrust reads an ImageGate's spec.verify.
 func GateTrust(v *v1alpha1.Verification) Trust {
-	return Trust{v.Provider, nameOf(v.SecretRef), nameOf(v.TrustedRootSecretRef), v.MatchOIDCIdentity, false}
+	return Trust{
+		Provider: v.Provider, Secret: nameOf(v.SecretRef), TrustedRootSecret: nameOf(v.TrustedRootSecretRef),
+		Identities: v.MatchOIDCIdentity,
+	}
 }
+
+// NamesNoSigner reports whether the spec's verifier passes any keyless signer.
+// Its user must then hold on to the first.
+func (t Trust) NamesNoSigner() bool { return t.Secret == "" && len(t.Identities) == 0 }
 
 // Check finds what is wrong with the spec itself, whatever its Secrets hold.
 func (t Trust) Check() error {
@@ -55,7 +67,7 @@ func (t Trust) Check() error {
 		return fmt.Errorf("verify.provider %s needs keys; name their Secret in verify.secretRef", provider)
 	case t.Secret != "" && keyless:
 		return errors.New("verify.matchOIDCIdentity and trustedRootSecretRef are for keyless cosign, and would have no effect beside verify.secretRef; remove them or it")
-	case t.Secret == "" && len(t.Identities) == 0 && !t.fromFlux:
+	case t.NamesNoSigner() && !t.fromFlux:
 		return errors.New("verify names no signer, so anyone's signature would pass; set secretRef or matchOIDCIdentity")
 	}
 	return nil
@@ -76,11 +88,11 @@ func (r *Resolver) Verifier(ctx context.Context, lookup objects.Lookup, namespac
 	if err != nil {
 		return nil, err
 	}
-	if t.Secret == "" && len(t.Identities) == 0 {
-		r.notice("any signer in "+namespace, "a source in namespace %s verifies keyless signatures but names no signer, so anyone's will pass: set verify.matchOIDCIdentity", namespace)
+	if t.NamesNoSigner() {
 		t.Identities = []sourcev1.OIDCIdentityMatch{{Issuer: ".*", Subject: ".*"}}
 	}
-	id := fingerprint("verifier", string(t.provider()), keys.id(), fmt.Sprintf("%t %q", keys.found(), t.Identities))
+	signers := fmt.Sprintf("%t %q %q", keys.found(), t.Identities, t.SourceRepository)
+	id := fingerprint("verifier", string(t.provider()), keys.id(), signers)
 	return cached(r, id, func() (*verify.Verifier, error) {
 		v, err := r.newVerifier(t, keys)
 		if err != nil && keys.found() {
@@ -111,7 +123,9 @@ func (r *Resolver) newVerifier(t Trust, keys secret) (*verify.Verifier, error) {
 		}
 		return verify.Cosign(verify.CosignOptions{Keys: public})
 	}
-	o := verify.CosignOptions{TrustedRoot: keys.bytes("trusted_root.json"), Transport: r.opts.Pool.Default()}
+	o := verify.CosignOptions{
+		TrustedRoot: keys.bytes("trusted_root.json"), SourceRepository: t.SourceRepository, Transport: r.opts.Pool.Default(),
+	}
 	if keys.found() && o.TrustedRoot == nil {
 		return nil, errors.New("it has no key trusted_root.json; add the output of cosign trusted-root create")
 	}

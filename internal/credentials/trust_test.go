@@ -122,18 +122,14 @@ func TestTrustNeverFallsBack(t *testing.T) {
 	}
 }
 
-func TestFluxKindsMayTrustAnyKeylessSigner(t *testing.T) {
-	var notices []string
-	r := credentials.New(credentials.Options{Notice: func(text string) { notices = append(notices, text) }})
+func TestFluxKindsMayNameNoKeylessSigner(t *testing.T) {
+	r := credentials.New(credentials.Options{})
 	for _, trust := range []credentials.Trust{
 		credentials.OCITrust(&sourcev1.OCIRepositoryVerification{Provider: "cosign"}),
 		credentials.ChartTrust(&sourcev1.HelmChartVerification{Provider: "cosign"}),
 	} {
-		if _, err := r.Verifier(t.Context(), keySecrets{}, "apps", trust); err != nil {
-			t.Error(err)
+		if _, err := r.Verifier(t.Context(), keySecrets{}, "apps", trust); err != nil || !trust.NamesNoSigner() {
+			t.Errorf("%+v: %v", trust, err)
 		}
-	}
-	if len(notices) != 1 || !strings.Contains(notices[0], "matchOIDCIdentity") {
-		t.Errorf("notices = %q", notices)
 	}
 }

@@ -110,7 +110,7 @@ func (s *chartSource) verify(ctx context.Context, r artifacts.ChartRepository, c
 		case verifier == nil:
 			continue
 		case d.Remote != nil:
-			e, err = verifier.Verify(ctx, d.Remote, d.OCI.Manifests[0].Digest)
+			e, err = s.checkSignature(ctx, verifier, d.Remote, d.OCI.Manifests[0].Digest)
 		case verifier == s.signature:
 			err = errors.New("spec.verify needs a chart in an OCI registry; for an HTTP repository, use the annotation tagtide.io/provenance-secret")
 		default:

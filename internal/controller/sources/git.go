@@ -16,6 +16,7 @@ import (
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/status"
+	"github.com/tagtide/tagtide/internal/support/slowhash"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/verify"
@@ -43,12 +44,12 @@ func (s *gitSource) admit(ctx context.Context) (admission string, err error) {
 	}
 	spec := s.obj.Spec.Verification
 	if spec == nil {
-		return fingerprint(s.obj.Spec.URL), nil
+		return fingerprint(slowhash.URL(s.obj.Spec.URL)), nil
 	}
 	if s.verifier, err = s.opts.Credentials.GitVerifier(ctx, s.run, s.obj.Namespace, spec.SecretRef.Name); err != nil {
 		return "", verifyFailed(sourcev1.VerificationError, fmt.Errorf("public keys secret error: %w", err))
 	}
-	return fingerprint(s.obj.Spec.URL, s.verifier.ID(), spec.GetMode()), nil
+	return fingerprint(slowhash.URL(s.obj.Spec.URL), s.verifier.ID(), spec.GetMode()), nil
 }
 
 func (s *gitSource) fetch(ctx context.Context) (*storedVersion, error) {

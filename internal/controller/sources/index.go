@@ -15,6 +15,7 @@ import (
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/support/slowhash"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/registry"
 )
@@ -26,7 +27,7 @@ type indexSource struct {
 }
 
 func helmAdmission(repo *sourcev1.HelmRepository) string {
-	return fingerprint(strings.TrimRight(repo.Spec.URL, "/"))
+	return fingerprint(slowhash.URL(strings.TrimRight(repo.Spec.URL, "/")))
 }
 
 func (s *indexSource) admit(context.Context) (string, error) {

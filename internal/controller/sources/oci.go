@@ -86,7 +86,7 @@ func (s *ociSource) fetch(ctx context.Context) (*storedVersion, error) {
 	v := s.newVersion(ociRevision(tag, manifest.Digest), manifest.Digest+".tar.gz", inputs)
 	var evidence []verify.Evidence
 	if s.verifier != nil {
-		signed, err := s.verifier.Verify(step, remote, manifest.Digest)
+		signed, err := s.checkSignature(step, s.verifier, remote, manifest.Digest)
 		if err != nil {
 			return nil, s.unverified(err)
 		}

@@ -109,6 +109,7 @@ func (j *job) reconcile(ctx context.Context, s source) error {
 	if err != nil {
 		return err
 	}
+	j.noteFirstUse(v)
 	j.keepSignatures(ctx, v)
 	j.record.Add(v.encode())
 	if err := j.opts.Catalog.Put(ctx, j.record); err != nil {
@@ -128,6 +129,7 @@ func (j *job) openRecord(ctx context.Context) (err error) {
 		j.opts.Catalog.Withdraw(j.run.Key, j.admission)
 		return err
 	}
+	j.relabel(ctx)
 	j.result.Changed = j.record.Admission != j.admission
 	j.record.Admission = j.admission
 	return j.opts.Catalog.Put(ctx, j.record)

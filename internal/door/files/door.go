@@ -27,6 +27,7 @@ import (
 	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/state"
+	"github.com/tagtide/tagtide/internal/support/slowhash"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -336,7 +337,7 @@ func (d *Door) number(ctx context.Context, entry *objects.Entry) (err error) {
 		v = stored.specVersion
 	}
 	spec, _ := json.Marshal(shallow.Elem().FieldByName("Spec").Addr().Interface()) // It was decoded from JSON values.
-	sum := sha256.Sum256(fmt.Append(spec, entry.PolicyChangeDelay))
+	sum := sha256.Sum256(fmt.Append(slowhash.JSON(spec), entry.PolicyChangeDelay))
 	if hash := hex.EncodeToString(sum[:16]); hash != v.Spec {
 		v = specVersion{hash, v.Generation + 1}
 	}
