@@ -1,20 +1,14 @@
 package gitops
 
 import (
-	"encoding/json"
 	"errors"
-	"fmt"
 	"hash/crc32"
 	"reflect"
 	"slices"
-	"strconv"
-	"strings"
-	"sync"
 
-	"sigs.k8s.io/kustomize/api/krusty"
-	"sigs.k8s.io/kustomize/api/resmap"
 	"sigs.k8s.io/kustomize/api/types"
 
+	"github.com/tagtide/tagtide/internal/gitops/kustomize"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"
@@ -24,12 +18,36 @@ import (
 type build struct {
 	items             []item
 	problems, notices []Problem
+	// lostGates holds the problems that have cost a gate, or may have.
+	lostGates []Problem
+	// skipped holds the places that it would have taken objects from, had nothing been skipped.
+	skipped []skippedPlace
 	// files holds the resources and patches that it read.
 	files []*file
 	// patches holds the documents of the patch files, the last applied first.
 	patches []*document
 	// name is that of the folder.
 	name string
+}
+
+// include adds the outcome of an inner build.
+func (b *build) include(inner *build) {
+	b.items = append(b.items, inner.items...)
+	b.problems = append(b.problems, inner.problems...)
+	b.notices = append(b.notices, inner.notices...)
+	b.lostGates = append(b.lostGates, inner.lostGates...)
+	b.skipped = append(b.skipped, inner.skipped...)
+}
+
+// fail leaves a build with no objects at all: without its patch, a policy might admit too much.
+func (b *build) fail(r reach, cause Problem) {
+	b.items = nil
+	b.problems = append(b.problems, cause)
+	hasGate := holds(b.files, func(d *document) bool { return d.isGate() || isGuide(d.kind) && d.mayWrapGate })
+	mayPatchGate := slices.ContainsFunc(r.kustomizations, func(k *kustomization) bool { return k.mayConcernGate })
+	if hasGate || mayPatchGate {
+		b.lostGates = append(b.lostGates, cause)
+	}
 }
 
 // buildDir builds a folder, once.
@@ -50,45 +68,57 @@ func (t *tree) build(k *kustomization) *build {
 	r := t.reach(k)
 	b := &build{name: t.name(k.dir), files: slices.Concat(r.resources, r.patches)}
 	if err := t.weigh(k).excess(); err != nil {
-		b.problems = []Problem{t.failure(k, "cannot be built: it includes %v; include each folder once, or split it", err)}
+		b.fail(r, t.failure(k, "cannot be built: it includes %v; include each folder once, or split it", err))
 		return b
 	}
-	if !onlyLists(k) || slices.ContainsFunc(r.kustomizations, generates) {
-		t.transform(b, r)
-		return b
+	if !k.onlyLists() || r.partsInteract() {
+		return t.transform(b, r)
 	}
 	// A mere list does not need kustomize.
 	for _, ref := range k.resources {
 		switch {
 		case !t.usable(b, k, ref):
 		case ref.isDir:
-			inner := t.buildDir(ref.path)
-			b.items = append(b.items, inner.items...)
-			b.problems = append(b.problems, inner.problems...)
-			b.notices = append(b.notices, inner.notices...)
+			b.include(t.buildDir(ref.path))
 		default:
 			for _, d := range t.files[ref.path].documents {
-				b.items = append(b.items, item{document: d})
+				if !d.isLocalConfig {
+					b.items = append(b.items, item{document: d})
+				}
 			}
 		}
 	}
 	return b
 }
 
-func onlyLists(k *kustomization) bool {
+func (k *kustomization) onlyLists() bool {
 	rest := k.spec
-	rest.TypeMeta, rest.MetaData, rest.Resources = types.TypeMeta{}, nil, nil
-	return k.err == nil && len(k.latePatches) == 0 && reflect.ValueOf(rest).IsZero()
+	rest.TypeMeta = types.TypeMeta{}
+	rest.MetaData = nil
+	rest.Resources = nil
+	return k.err == nil && reflect.ValueOf(rest).IsZero()
 }
 
-// generates reports whether k makes names that kustomize must put into other objects.
-func generates(k *kustomization) bool {
-	return len(k.spec.SecretGenerator)+len(k.spec.ConfigMapGenerator) > 0
-}
-
-// copies reports whether k may copy values from one object to another.
-func copies(k *kustomization) bool {
-	return len(k.spec.Replacements)+len(k.spec.Vars)+len(k.spec.Transformers) > 0 //nolint:staticcheck // Repositories still use vars.
+// partsInteract reports whether one folder may change the objects of another beside it. Kustomize
+// puts in variables and new names only at the end, and keeps one schema for all.
+//
+//nolint:staticcheck // Repositories still use vars.
+func (r reach) partsInteract() bool {
+	mayRename := false
+	hasReferences := holds(r.resources, func(d *document) bool {
+		return d.kind == objects.ServiceAccount && (d.listed != nil || d.has("ecrets"))
+	})
+	for _, k := range r.kustomizations {
+		spec := &k.spec
+		generators := len(spec.SecretGenerator) + len(spec.ConfigMapGenerator) + len(spec.Generators)
+		if generators > 0 || len(spec.Vars) > 0 || len(spec.OpenAPI) > 0 {
+			return true
+		}
+		edits := len(spec.Patches) + len(spec.Transformers)
+		mayRename = mayRename || spec.NamePrefix+spec.NameSuffix != "" || edits > 0
+		hasReferences = hasReferences || len(spec.Configurations)+len(spec.Crds) > 0
+	}
+	return mayRename && hasReferences
 }
 
 // usable reports whether a reference can be followed, and records why not.
@@ -102,146 +132,103 @@ func (t *tree) usable(b *build, k *kustomization, ref reference) bool {
 	return ref.err == nil
 }
 
-func (t *tree) skip(b *build, k *kustomization, what string) {
-	b.notices = append(b.notices, Problem{objects.Origin{File: t.name(k.path)}, reason.New(reason.NotFollowed, "%s is skipped", what)})
+// skip gives notice of something that a build leaves out, and returns the notice.
+func (t *tree) skip(b *build, k *kustomization, what string) Problem {
+	notice := Problem{objects.Origin{File: t.name(k.path)}, reason.New(reason.NotFollowed, "%s is skipped", what)}
+	b.notices = append(b.notices, notice)
+	return notice
 }
 
-// transform runs kustomize on a copy, in memory, of what r reaches.
-func (t *tree) transform(b *build, r reach) {
+// transform runs kustomize, in the cheapest way that works. Its time grows with the square of
+// the objects, so it first gets only the kinds that are loaded, in batches. Whatever names
+// an object that is not among those fails, and then it gets more. Only the last failure counts.
+func (t *tree) transform(empty *build, r reach) *build {
 	for _, f := range r.patches {
-		b.patches = append(b.patches, f.documents...)
+		empty.patches = append(empty.patches, f.documents...)
 	}
-	// A batch also fails for a patch that names an object as it is renamed, so
-	// only the whole build's failure counts.
-	if parts := batches(r); parts != nil && !slices.ContainsFunc(parts, func(part batch) bool { return newStage(t, b, r, part).run(r) != nil }) {
-		return
+	var attempts []attempt
+	if count := r.batchCount(); count > 1 {
+		attempts = append(attempts, attempt{scope: loadedKinds, batches: count})
 	}
-	b.items = nil
-	if problem := newStage(t, b, r, batch{}).run(r); problem != nil {
-		b.items, b.problems = nil, append(b.problems, *problem)
+	attempts = append(attempts, attempt{scope: loadedKinds, batches: 1}, attempt{scope: allKinds, batches: 1})
+
+	var b *build
+	var failure *stageFailure
+	for _, a := range attempts {
+		b, failure = t.try(*empty, r, a)
+		if failure != nil && failure.isIncomplete && !failure.isFinal() {
+			a.isLenient = true
+			b, failure = t.try(*empty, r, a)
+		}
+		if failure == nil {
+			return b
+		}
+		if failure.isFinal() {
+			break
+		}
 	}
+	b.fail(r, failure.Problem)
+	return b
 }
 
-// batch picks the documents for one run of kustomize. The zero batch picks all.
-type batch struct{ index, of uint32 }
+// attempt is one way to run a build.
+type attempt struct {
+	scope   kindScope
+	batches uint32
+	// isLenient lets a patch find no target, which may be in a resource that was left out.
+	isLenient bool
+}
 
-// batches splits a large build whose objects cannot affect one another, since
-// kustomize's time grows with the square of their number. It returns nil for any other.
-func batches(r reach) []batch {
+// stageFailure is why an attempt failed.
+type stageFailure struct {
+	Problem
+	err error
+	// isIncomplete is set if a resource was left out.
+	isIncomplete bool
+}
+
+// isFinal reports whether another attempt would only cost as much again.
+func (f *stageFailure) isFinal() bool { return errors.Is(f.err, kustomize.ErrLimit) }
+
+// try fills a copy of an empty build.
+func (t *tree) try(b build, r reach, a attempt) (*build, *stageFailure) {
+	builtBefore := t.builtBytes
+	for index := range a.batches {
+		if failure := newStage(t, &b, a, index).run(r); failure != nil {
+			t.builtBytes = builtBefore
+			return &b, failure
+		}
+	}
+	return &b, nil
+}
+
+// batchCount says into how many parts a build can be split, because its objects cannot affect one another.
+func (r reach) batchCount() uint32 {
 	const size = 100
 	count := 0
 	for _, f := range r.resources {
 		count += len(f.documents)
 	}
-	if count < 4*size || slices.ContainsFunc(r.kustomizations, func(k *kustomization) bool {
-		return generates(k) || copies(k) || len(k.spec.Generators)+len(k.spec.Configurations) > 0
-	}) {
-		return nil
+	if count < 4*size || slices.ContainsFunc(r.kustomizations, (*kustomization).linksObjects) {
+		return 1
 	}
-	all := make([]batch, count/size)
-	for i := range all {
-		all[i] = batch{uint32(i), uint32(len(all))}
-	}
-	return all
+	return uint32(count / size)
 }
 
-// has keeps together the objects and patches of one name, and the kinds whose
-// references kustomize follows.
-func (b batch) has(d *document) bool {
-	if b.of == 0 || !d.matters() {
-		return b.index == 0
-	}
-	return crc32.ChecksumIEEE([]byte(d.name))%b.of == b.index
+// linksObjects reports whether k may carry a value or a name from one loaded object to another.
+//
+//nolint:staticcheck // Repositories still use vars.
+func (k *kustomization) linksObjects() bool {
+	spec := &k.spec
+	links := len(spec.Vars) + len(spec.Transformers) + len(spec.Configurations) + len(spec.Crds)
+	return links > 0 || slices.ContainsFunc(spec.Replacements, mayChangeLoadedKinds)
 }
 
-// run adds the stage's output to its build.
-func (s *stage) run(r reach) *Problem {
-	for _, k := range r.kustomizations {
-		if err := s.put(k); err != nil {
-			return new(s.failure(k, "cannot be built: %v", err))
-		}
+// batchOf keeps together the objects and patches of one name. The first batch has the
+// generated objects, and the kinds whose references kustomize follows by itself.
+func (a attempt) batchOf(d *document) uint32 {
+	if !d.matters() {
+		return 0
 	}
-	first := r.kustomizations[0]
-	resources, err := kustomize(s, first.dir)
-	if err == nil {
-		err = s.take(resources, objects.Origin{File: s.name(first.path)})
-	}
-	if err != nil {
-		return new(s.explain(first, err))
-	}
-	return nil
-}
-
-// Kustomize keeps its schemas in global variables.
-var kustomizeMutex sync.Mutex
-
-func kustomize(s *stage, dir string) (resources resmap.ResMap, err error) {
-	kustomizeMutex.Lock()
-	defer kustomizeMutex.Unlock()
-	defer func() {
-		if r := recover(); r != nil {
-			err = fmt.Errorf("kustomize gave up on its input: %v", r)
-		}
-	}()
-	options := &krusty.Options{LoadRestrictions: types.LoadRestrictionsNone, PluginConfig: types.DisabledPluginConfig()}
-	return krusty.MakeKustomizer(options).Run(s, dir)
-}
-
-// take turns kustomize's output into items. Generated ones get the given origin.
-func (s *stage) take(resources resmap.ResMap, generated objects.Origin) error {
-	for _, resource := range resources.Resources() {
-		kind, _ := recognize(resource.GetApiVersion(), resource.GetKind())
-		if kind == "" {
-			continue
-		}
-		var fields map[string]any
-		data, err := resource.MarshalJSON()
-		if err == nil {
-			err = json.Unmarshal(data, &fields)
-		}
-		if err != nil {
-			return fmt.Errorf("%s %s comes out as invalid YAML", kind, resource.GetName())
-		}
-		d := &document{Origin: generated, kind: kind, name: resource.GetName()}
-		if i, err := strconv.Atoi(text(fields, "metadata", "annotations", originKey)); err == nil && uint(i) < uint(len(s.documents)) && s.documents[i].kind == kind {
-			d = s.documents[i]
-		}
-		annotations := mapping(fields, "metadata", "annotations")
-		if delete(annotations, originKey); len(annotations) == 0 {
-			delete(mapping(fields, "metadata"), "annotations")
-		}
-		if data, err = json.Marshal(fields); err != nil {
-			return err
-		}
-		s.build.items = append(s.build.items, item{document: d, built: data, by: s.build})
-	}
-	return nil
-}
-
-// explain words an error of kustomize, which tells its whole way down and may
-// print whole objects.
-func (s *stage) explain(k *kustomization, err error) Problem {
-	message := err.Error()
-	if _, id, ok := strings.Cut(message[max(0, strings.LastIndex(message, "may not add")):], "already registered id: "); ok {
-		var places []string
-		kind, rest, _ := strings.Cut(id, ".")
-		for _, d := range s.documents {
-			if string(d.kind) == kind && strings.Contains(rest, "/"+d.name+".") {
-				places = append(places, d.String())
-			}
-		}
-		if id, _, _ = strings.Cut(id, "'"); len(places) > 0 {
-			problem := s.failure(k, "cannot be built: %s is included twice, from %s", id, strings.Join(places, " and "))
-			problem.Code = reason.DuplicateObject
-			return problem
-		}
-	}
-	if i := strings.LastIndex(message, "': "); i >= 0 {
-		message = message[i+len("': "):]
-	}
-	message, _, _ = strings.Cut(message, "\n")
-	for _, dump := range []string{"{", "[patch: ", "`"} {
-		message, _, _ = strings.Cut(message, dump)
-	}
-	return s.failure(k, "cannot be built: %s", strings.TrimRight(message, " :"))
+	return crc32.ChecksumIEEE([]byte(d.name)) % a.batches
 }

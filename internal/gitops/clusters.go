@@ -5,7 +5,6 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/tagtide/tagtide/internal/support/yamltext"
 )
@@ -21,14 +20,18 @@ type pointer struct {
 func (t *tree) pointers() (all []pointer) {
 	for _, f := range t.under {
 		for _, d := range f.documents {
+			if t.ctx.Err() != nil {
+				return nil
+			}
 			var to string
 			switch {
 			case d.kind == fluxKustomization:
 				node := d.node()
-				if to = yamltext.String(node, "spec", "path"); yamltext.Get(node, "spec", "sourceRef") != nil {
+				to = yamltext.String(node, "spec", "path")
+				if yamltext.Get(node, "spec", "sourceRef") != nil {
 					to = cmp.Or(to, ".")
 				}
-			case d.kind == fluxInstance, d.kind == helmRelease && d.has("sync"):
+			case d.kind == fluxInstance, d.kind == helmRelease && (d.listed != nil || d.has("sync")):
 				fields, _ := fieldsOf(d.node())
 				to = text(syncOf(d.kind, fields), "path")
 			}
@@ -47,9 +50,9 @@ func (t *tree) findRoot(dir string) string {
 	t.pointed = t.pointers()
 	candidates := ancestors(dir, t.checkout)
 	root := dir
-	if i := slices.IndexFunc(candidates, isClustersFolder); t.checkout != "" {
+	if t.checkout != "" {
 		root = t.checkout
-	} else if i >= 0 {
+	} else if i := slices.IndexFunc(candidates, isClustersFolder); i >= 0 {
 		root = filepath.Dir(candidates[i])
 	}
 	score := func(root string) (found int) {
@@ -86,7 +89,8 @@ func (t *tree) findClusters() []string {
 		slices.Sort(clusters)
 		return clusters
 	case t.top != t.root:
-		if t.list(t.top).kustomization != "" || isClustersFolder(filepath.Dir(t.top)) || holds(t.under, isFluxKustomization) {
+		hasKustomization := t.list(t.top).kustomization != "" || holds(t.under, isFluxKustomization)
+		if hasKustomization || isClustersFolder(filepath.Dir(t.top)) {
 			return []string{t.top}
 		}
 		return nil
@@ -99,34 +103,41 @@ func (t *tree) findClusters() []string {
 // isOverlay reports whether the top's kustomization reaches outside it, which a
 // repository's root cannot.
 func (t *tree) isOverlay() bool {
-	return t.list(t.top).kustomization != "" && slices.ContainsFunc(t.kustomization(t.top).resources, func(ref reference) bool {
-		return ref.err == nil && !within(ref.path, t.top)
-	})
+	if t.list(t.top).kustomization == "" {
+		return false
+	}
+	isOutside := func(ref reference) bool { return ref.err == nil && !within(ref.path, t.top) }
+	return slices.ContainsFunc(t.kustomization(t.top).resources, isOutside)
 }
 
 // declaredClusters returns the folders that apply themselves, as after flux
 // bootstrap, and those that Flux Operator is told to apply.
 func (t *tree) declaredClusters() []string {
 	found := map[string]bool{}
+	// pointingFiles holds, for a folder, the files whose Flux Kustomizations apply it.
+	pointingFiles := map[string]map[string]bool{}
 	for _, p := range t.pointed {
 		dir := filepath.Join(t.root, p.to)
-		if found[dir] || !within(dir, t.top) || !isDir(dir) {
-			continue
+		// The root of another repository has the same path as this one's.
+		mayBeForeign := dir == t.root && p.name != bootstrapName
+		switch {
+		case !within(dir, t.top) || !isDir(dir):
+		case p.kind != fluxKustomization:
+			found[dir] = true
+		case mayBeForeign:
+		case pointingFiles[dir] == nil:
+			pointingFiles[dir] = map[string]bool{p.path: true}
+		default:
+			pointingFiles[dir][p.path] = true
 		}
-		if p.kind != fluxKustomization || t.appliesItself(dir, p) {
+	}
+	for dir, pointing := range pointingFiles {
+		r := t.reach(t.kustomization(dir))
+		if slices.ContainsFunc(slices.Concat(r.resources, r.patches), func(f *file) bool { return pointing[f.path] }) {
 			found[dir] = true
 		}
 	}
 	return slices.Collect(maps.Keys(found))
-}
-
-func (t *tree) appliesItself(dir string, p pointer) bool {
-	// The root of another repository has the same path as this one's.
-	if dir == t.root && p.name != bootstrapName {
-		return false
-	}
-	r := t.reach(t.kustomization(dir))
-	return slices.Contains(slices.Concat(r.resources, r.patches), t.files[p.path])
 }
 
 // conventionalClusters returns the folders clusters/NAME that hold Flux objects,
@@ -145,17 +156,25 @@ func (t *tree) conventionalClusters(declared []string) (clusters []string) {
 		}
 	}
 	shared := t.claimed(slices.Concat(clusters, declared))
+	isDeclared, holdsDeclared := map[string]bool{}, map[string]bool{}
+	for _, dir := range declared {
+		isDeclared[dir] = true
+		for _, above := range ancestors(dir, t.top) {
+			holdsDeclared[above] = true
+		}
+	}
 	return without(clusters, func(dir string) bool {
-		return slices.ContainsFunc(declared, func(d string) bool { return within(d, dir) || within(dir, d) }) ||
-			shared[dir]
+		return shared[dir] || holdsDeclared[dir] || isWithinAny(dir, isDeclared)
 	})
 }
 
 func (t *tree) looksLikeCluster(dir string) bool {
 	k := t.kustomization(dir)
 	files := t.reach(k).resources
-	return holds(files, isFluxKustomization) || k.path != dir && (k.err != nil || holds(files, (*document).isObject)) ||
-		slices.ContainsFunc(files, func(f *file) bool { return len(f.faults) > 0 })
+	isWritten := k.path != dir
+	listsObjects := isWritten && (k.err != nil || holds(files, (*document).isObject))
+	hasFaults := slices.ContainsFunc(files, func(f *file) bool { return len(f.faults) > 0 })
+	return holds(files, isFluxKustomization) || listsObjects || hasFaults
 }
 
 // claimed returns the folders and files that the kustomizations of dirs refer
@@ -175,6 +194,9 @@ func (t *tree) claimed(dirs []string) map[string]bool {
 	}
 	for _, p := range t.localPointers() {
 		dir := filepath.Join(t.root, p.to)
+		if claimed[dir] {
+			continue // So is all that it reaches.
+		}
 		claimed[dir] = true
 		claim(t.reach(t.kustomization(dir)))
 	}
@@ -193,36 +215,46 @@ func (t *tree) localPointers() []pointer {
 // applies. Several are clusters only if they use the same names.
 func (t *tree) apparentClusters() (clusters []string) {
 	claimed, patches := t.claimed(nil), t.patchFiles()
-	homes, clash := map[string]string{}, false
+	entrances := t.entrances()
+	homes := map[string]string{}
+	namesClash := false
 	for _, p := range t.localPointers() {
 		if claimed[p.path] || patches[p.path] {
 			continue
 		}
-		for _, dir := range t.entrances(p) {
-			clash = clash || cmp.Or(homes[p.name], dir) != dir
+		dirs := entrances[p.path]
+		if dirs == nil {
+			dirs = []string{filepath.Dir(p.path)}
+		}
+		for _, dir := range dirs {
+			if home, ok := homes[p.name]; ok && home != dir {
+				namesClash = true
+			}
 			homes[p.name] = dir
 			clusters = append(clusters, dir)
 		}
 	}
 	slices.Sort(clusters)
-	clusters = slices.CompactFunc(clusters, func(a, b string) bool { return a == b || strings.HasPrefix(a, b+string(filepath.Separator)) })
-	if slices.Contains(clusters, t.top) || len(clusters) > 1 && !clash {
+	clusters = slices.CompactFunc(clusters, within)
+	areParts := len(clusters) > 1 && !namesClash
+	if slices.Contains(clusters, t.top) || areParts {
 		return nil
 	}
 	return clusters
 }
 
-// entrances returns the outermost kustomizations that list p, or else its folder.
-func (t *tree) entrances(p pointer) (dirs []string) {
+// entrances returns, for each file, the outermost kustomizations that list it.
+func (t *tree) entrances() map[string][]string {
+	entrances := map[string][]string{}
+	if len(t.pointed) == 0 {
+		return entrances
+	}
 	for _, k := range t.outermost() {
-		if slices.Contains(t.reach(k).resources, t.files[p.path]) {
-			dirs = append(dirs, k.dir)
+		for _, f := range t.reach(k).resources {
+			entrances[f.path] = append(entrances[f.path], k.dir)
 		}
 	}
-	if dirs == nil {
-		return []string{filepath.Dir(p.path)}
-	}
-	return dirs
+	return entrances
 }
 
 // outermost returns the kustomization files that no other one refers to.

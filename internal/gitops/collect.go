@@ -1,7 +1,6 @@
 package gitops
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,13 +28,19 @@ type collector struct {
 	missed          map[objects.Key]bool
 	queue           []*application
 	applications    map[objects.Key]*application
-	// seen holds the files whose faults count.
-	seen  map[*file]bool
-	taken map[*document]bool
+	// seen holds the files whose faults count, and reported the builds whose problems are in the set.
+	seen     map[*file]bool
+	reported map[*build]bool
+	// taken holds the documents that are in the set, and takenAt their spots, since paths may overlap.
+	taken   map[*document]bool
+	takenAt map[objects.Origin]bool
 	// applied counts an object once for each time that it is applied.
 	applied weight
 	// home is what is known of the repository's own URL.
 	home home
+	// wrapped and skipped are where the cluster may get a gate that the set has not.
+	wrapped []wrappedGate
+	skipped []skippedPlace
 }
 
 // found is an object and how it got here.
@@ -45,28 +50,43 @@ type found struct {
 	by *application
 }
 
+func newCollector(o *Options, earlier map[objects.Key]*guide) *collector {
+	return &collector{
+		Options:      o,
+		set:          &Set{LookedUp: map[objects.Key]objects.Entry{}, Built: map[objects.Key]bool{}},
+		found:        map[objects.Key]*found{},
+		guides:       map[objects.Key]*guide{},
+		earlier:      earlier,
+		missed:       map[objects.Key]bool{},
+		applications: map[objects.Key]*application{},
+		seen:         map[*file]bool{},
+		reported:     map[*build]bool{},
+		taken:        map[*document]bool{},
+		takenAt:      map[objects.Origin]bool{},
+		home:         home{assumed: map[objects.Key]bool{}},
+	}
+}
+
 // collect makes one set. A Flux Kustomization may need a ConfigMap or source that
 // one further on applies, so it goes round again until nothing more turns up.
-func (r *Loader) collect(ctx context.Context, parts []part) (*Set, error) {
+func (l *Loader) collect(ctx context.Context, parts []part) (*Set, error) {
 	const maxRounds = 5
 	var earlier map[objects.Key]*guide
 	for round := 1; ; round++ {
-		c := &collector{
-			Options: &r.Options, earlier: earlier,
-			set:   &Set{LookedUp: map[objects.Key]objects.Entry{}, Built: map[objects.Key]bool{}},
-			found: map[objects.Key]*found{}, guides: map[objects.Key]*guide{}, missed: map[objects.Key]bool{},
-			applications: map[objects.Key]*application{}, seen: map[*file]bool{}, taken: map[*document]bool{},
-		}
+		c := newCollector(&l.Options, earlier)
 		for _, p := range parts {
 			c.start(p)
 		}
-		for ; len(c.queue) > 0 && c.excess() == nil && ctx.Err() == nil; c.queue = c.queue[1:] {
-			c.follow(c.queue[0])
+		for len(c.queue) > 0 && c.excess() == nil && ctx.Err() == nil {
+			next := c.queue[0]
+			c.queue = c.queue[1:]
+			c.follow(next)
 		}
 		if err := c.excess(); err != nil {
-			return nil, fmt.Errorf("%s applies %w; name a part of it", strings.Join(r.Paths, " with "), err)
-		} else if ctx.Err() != nil {
-			return nil, ctx.Err()
+			return nil, fmt.Errorf("%s applies %w; name a part of it", strings.Join(l.Paths, " with "), err)
+		}
+		if err := ctx.Err(); err != nil {
+			return nil, err
 		}
 		maps.DeleteFunc(c.missed, func(key objects.Key, _ bool) bool { return c.guides[key] == nil })
 		if len(c.missed) == 0 || round == maxRounds {
@@ -86,7 +106,7 @@ func (c *collector) excess() error {
 
 func (c *collector) start(p part) {
 	t := p.tree
-	for _, f := range t.under {
+	for _, f := range t.faulty {
 		c.seen[f] = true
 	}
 	own := []string{t.top}
@@ -97,8 +117,8 @@ func (c *collector) start(p part) {
 		c.takeCluster(t, p.cluster)
 		own = append(own, t.root)
 	}
-	for _, dir := range slices.Compact(own) {
-		if dir = filepath.Join(dir, ownFolder); t.top != "" && isDir(dir) {
+	for _, parent := range slices.Compact(own) {
+		if dir := filepath.Join(parent, ownFolder); t.top != "" && isDir(dir) {
 			c.takeFolder(t, dir)
 		}
 	}
@@ -127,24 +147,41 @@ func (c *collector) takeEverything(t *tree) {
 		}
 	}
 	claimed, patches := t.claimed(dirs), t.patchFiles()
-	for _, dir := range without(dirs, func(dir string) bool { return claimed[dir] }) {
-		b := t.buildDir(dir)
-		// A repository may have many kustomizations that are none of our business.
-		if holds(b.files, (*document).matters) || len(b.problems) > 0 && holds(t.read(t.manifestsUnder(dir)...), (*document).matters) {
+	for _, dir := range dirs {
+		if claimed[dir] {
+			continue
+		}
+		if b := t.buildDir(dir); t.isOurBusiness(dir, b) {
 			c.takeBuild(t, b, nil)
 		} else {
+			c.skipped = append(c.skipped, b.skipped...)
 			c.takeItems(t, b.items, nil)
 		}
 	}
-	broken := without(t.written(), func(k *kustomization) bool { return k.err == nil })
+	broken := map[string]bool{}
+	for _, k := range t.written() {
+		broken[k.dir] = k.err != nil
+	}
 	c.takeFiles(t, without(t.under, func(f *file) bool {
-		return claimed[f.path] || patches[f.path] || slices.ContainsFunc(broken, func(k *kustomization) bool { return within(f.path, k.dir) })
+		return claimed[f.path] || patches[f.path] || isWithinAny(f.path, broken)
 	}))
+	c.skipLinks(t)
+}
+
+// isOurBusiness reports whether a build's problems count. A repository may have many
+// kustomizations that have nothing to do with us.
+func (t *tree) isOurBusiness(dir string, b *build) bool {
+	mayHideGate := len(b.lostGates) > 0 || slices.ContainsFunc(b.files, (*file).mayHideGate)
+	if mayHideGate || holds(b.files, (*document).matters) {
+		return true
+	}
+	return len(b.problems) > 0 && holds(t.read(t.manifestsUnder(dir)...), (*document).matters)
 }
 
 func (c *collector) takeFiles(t *tree, files []*file) {
 	for _, f := range files {
 		c.seen[f] = true
+		c.wrapped = append(c.wrapped, f.wrapped...)
 		for _, d := range f.documents {
 			c.take(t, item{document: d}, nil)
 		}
@@ -152,10 +189,18 @@ func (c *collector) takeFiles(t *tree, files []*file) {
 }
 
 func (c *collector) takeBuild(t *tree, b *build, by *application) {
-	c.set.Problems = append(c.set.Problems, b.problems...)
-	c.set.Notices = append(c.set.Notices, b.notices...)
-	for _, f := range b.files {
-		c.seen[f] = true
+	if !c.reported[b] {
+		c.reported[b] = true
+		c.set.Problems = append(c.set.Problems, b.problems...)
+		c.set.Notices = append(c.set.Notices, b.notices...)
+		c.skipped = append(c.skipped, b.skipped...)
+		for _, cause := range b.lostGates {
+			c.block(cause)
+		}
+		for _, f := range b.files {
+			c.seen[f] = true
+			c.wrapped = append(c.wrapped, f.wrapped...)
+		}
 	}
 	c.takeItems(t, b.items, by)
 }
@@ -168,26 +213,36 @@ func (c *collector) takeItems(t *tree, items []item, by *application) {
 
 // take adds an item. by is the Flux Kustomization that applies it, if any.
 func (c *collector) take(t *tree, it item, by *application) {
-	if c.applied.add(weight{objects: 1}); c.excess() != nil {
+	c.applied.add(it.weigh())
+	if c.excess() != nil || t.ctx.Err() != nil {
 		return
 	}
 	c.taken[it.document] = true
-	vars := variables{values: c.Vars}
+	c.takenAt[it.spot()] = true
+	c.noteWrappedGates(it)
+	vars := c.userVariables()
 	if by != nil {
 		vars = by.vars
 	}
+	isAsWritten := it.built == nil && by == nil
 	switch {
-	case guideGroups[it.kind] != "":
+	case isGuide(it.kind):
 		c.takeGuide(t, it, vars, by)
-	case it.plain != nil && it.built == nil && by == nil:
+	case isAsWritten && it.plain != nil:
 		c.add(&found{*it.plain, it, nil})
 	default:
 		c.add(&found{it.decode(nil, vars, c.Namespace), it, by})
 	}
 }
 
-func (c *collector) notice(origin objects.Origin, why reason.Reason) {
-	c.set.Notices = append(c.set.Notices, Problem{origin, why})
+// userVariables are for the objects that no Flux Kustomization applies.
+func (c *collector) userVariables() variables { return variables{values: c.Vars, count: c.applied.add} }
+
+// notice adds a notice to the set, and returns it.
+func (c *collector) notice(origin objects.Origin, why reason.Reason) Problem {
+	notice := Problem{origin, why}
+	c.set.Notices = append(c.set.Notices, notice)
+	return notice
 }
 
 func (c *collector) problem(origin objects.Origin, why reason.Reason) {
@@ -223,7 +278,8 @@ func duplicate(key objects.Key, first, second string) reason.Reason {
 
 // SameEntry reports whether two entries hold the same object, and both are valid or both are not.
 func SameEntry(a, b objects.Entry) bool {
-	return (a.Err == nil) == (b.Err == nil) && a.PolicyChangeDelay == b.PolicyChangeDelay && equality.Semantic.DeepEqual(a.Object, b.Object)
+	sameValidity := (a.Err == nil) == (b.Err == nil)
+	return sameValidity && a.PolicyChangeDelay == b.PolicyChangeDelay && equality.Semantic.DeepEqual(a.Object, b.Object)
 }
 
 // place names a found object's file, and the build that changed it.
@@ -237,27 +293,14 @@ func (f *found) place() string {
 func (c *collector) finish(parts []part) *Set {
 	c.assumeCheckout(parts)
 	s := c.set
-	for key, f := range c.found {
-		f.by.label(f.Object)
-		s.Built[key] = f.by != nil || f.built != nil
-		faults, _ := errors.AsType[objects.Faults](f.Err)
-		if !key.Kind.Has(objects.LookedUp) {
-			s.Entries = append(s.Entries, c.guardGate(f.Entry, faults))
-			continue
-		}
-		// Most Secrets are not for us, so a bad value fails only those who ask for it.
-		s.LookedUp[key] = f.Entry
-		for _, fault := range faults {
-			if fault.Code == reason.UnknownField {
-				fault.Message = key.String() + ": " + fault.Message
-				c.problem(fault.Origin, fault.Reason)
-			}
-		}
+	for _, f := range c.found {
+		c.finishObject(f)
 	}
 	slices.SortFunc(s.Entries, func(a, b objects.Entry) int { return a.Key.Compare(b.Key) })
 	for f := range c.seen {
 		for _, fault := range f.faults {
-			if s.Problems = append(s.Problems, fault.Problem); fault.mayHideGate {
+			s.Problems = append(s.Problems, fault.Problem)
+			if fault.mayHideGate {
 				c.block(fault.Problem)
 			}
 		}
@@ -270,48 +313,21 @@ func (c *collector) finish(parts []part) *Set {
 	return s
 }
 
-// block forbids commits. Of several causes, the same one is always named.
-func (c *collector) block(cause Problem) {
-	why := reason.New(reason.GateMayBeLost, "nothing is committed, because a gate may be lost: %s: %s", cause.Origin, cause.Message).
-		WithFix("%s", cmp.Or(cause.Fix, "mend that file"))
-	if c.set.Block == nil || why.Message < c.set.Block.Message {
-		c.set.Block = &why
+// finishObject puts an object into the set.
+func (c *collector) finishObject(f *found) {
+	f.by.label(f.Object)
+	c.set.Built[f.Key] = f.by != nil || f.built != nil
+	faults, _ := errors.AsType[objects.Faults](f.Err)
+	if !f.Key.Kind.Has(objects.LookedUp) {
+		c.set.Entries = append(c.set.Entries, c.guardGate(f.Entry, faults))
+		return
 	}
-}
-
-// guardGate sees to it that an invalid gate blocks at least what it was meant to select.
-func (c *collector) guardGate(entry objects.Entry, faults objects.Faults) objects.Entry {
-	gate, ok := entry.Object.(*v1alpha1.ImageGate)
-	if !ok || len(faults) == 0 {
-		return entry
-	}
+	// Most Secrets are not for us, so a bad value fails only those who ask for it.
+	c.set.LookedUp[f.Key] = f.Entry
 	for _, fault := range faults {
-		switch {
-		case strings.HasPrefix(fault.Field, "spec.policySelector"):
-			gate = gate.DeepCopy()
-			gate.Spec.PolicySelector, entry.Object = nil, gate
-		case !strings.HasPrefix(fault.Field, "spec"):
-			c.block(Problem{fault.Origin, fault.Reason}) // Even its namespace is in doubt.
-		}
-	}
-	return entry
-}
-
-// blockForLostGates blocks if a build failed and the repository has a gate that
-// was not applied, which may be the reason.
-func (c *collector) blockForLostGates(parts []part) {
-	i := slices.IndexFunc(c.set.Problems, func(p Problem) bool { return p.Code != reason.UnknownField })
-	for _, p := range parts {
-		if i < 0 || !isDir(p.top) {
-			continue
-		}
-		files := slices.Collect(maps.Keys(c.seen))
-		if p.cluster != "" {
-			files = append(files, p.read(p.manifestsUnder(p.root)...)...)
-		}
-		patches := p.patchFiles()
-		if holds(files, func(d *document) bool { return d.kind.Has(objects.Restricts) && !c.taken[d] && !patches[d.path] }) {
-			c.block(c.set.Problems[i])
+		if fault.Code == reason.UnknownField {
+			fault.Message = f.Key.String() + ": " + fault.Message
+			c.problem(fault.Origin, fault.Reason)
 		}
 	}
 }

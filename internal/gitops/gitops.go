@@ -59,7 +59,8 @@ type Set struct {
 
 // HasAutomation reports whether anything in s commits to Git.
 func (s *Set) HasAutomation() bool {
-	return slices.ContainsFunc(s.Entries, func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation })
+	isAutomation := func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation }
+	return slices.ContainsFunc(s.Entries, isAutomation)
 }
 
 // All returns the objects of every kind, in a new map.
@@ -115,7 +116,8 @@ type ClustersError struct {
 func (e *ClustersError) Error() string {
 	text := fmt.Sprintf("%s holds %d clusters; choose one:", e.Path, len(e.Clusters))
 	for _, cluster := range e.Clusters {
-		if text += "\n  -f " + cluster; slices.Contains(e.Writing, cluster) {
+		text += "\n  -f " + cluster
+		if slices.Contains(e.Writing, cluster) {
 			text += "  (has an ImageUpdateAutomation)"
 		}
 	}
@@ -125,146 +127,19 @@ func (e *ClustersError) Error() string {
 // Load reads the objects. It fails only if nothing could run: a path cannot be
 // read, is past a limit, or holds several clusters ([*ClustersError]).
 func Load(ctx context.Context, o Options) (*Set, error) {
-	return NewLoader(o).one(ctx)
+	l := NewLoader(o)
+	defer l.close()
+	return l.one(ctx)
 }
 
 // LoadAll is like [Load], but returns a set for each cluster.
 func LoadAll(ctx context.Context, o Options) ([]*Set, error) {
-	r := NewLoader(o)
-	if err := r.open(); err != nil {
+	l := NewLoader(o)
+	defer l.close()
+	if err := l.open(ctx); err != nil {
 		return nil, err
 	}
-	return r.all(ctx)
-}
-
-// Loader loads one list of paths, again and again. It is not safe for concurrent use.
-type Loader struct {
-	Options
-	// streams keeps what can be read only once.
-	streams map[string][]byte
-	// trees has one entry for each path, made anew by each load.
-	trees []*tree
-}
-
-// NewLoader reads nothing yet.
-func NewLoader(o Options) *Loader {
-	o.Namespace = cmp.Or(o.Namespace, "default")
-	return &Loader{Options: o, streams: map[string][]byte{}}
-}
-
-func (r *Loader) open() error {
-	r.trees = nil
-	for _, path := range r.Paths {
-		t, err := r.openTree(path)
-		if err != nil {
-			return err
-		}
-		r.trees = append(r.trees, t)
-	}
-	return nil
-}
-
-func (r *Loader) one(ctx context.Context) (*Set, error) {
-	if err := r.open(); err != nil {
-		return nil, err
-	}
-	for _, t := range r.trees {
-		if len(t.clusters) > 1 {
-			return nil, r.choice(ctx, t)
-		}
-	}
-	sets, err := r.all(ctx)
-	if err != nil {
-		return nil, err
-	}
-	return sets[0], nil
-}
-
-// choice lists a path's clusters.
-func (r *Loader) choice(ctx context.Context, t *tree) error {
-	choice := &ClustersError{Path: t.given}
-	for _, dir := range t.clusters {
-		choice.Clusters = append(choice.Clusters, t.name(dir))
-		if set, err := r.collect(ctx, []part{{t, dir}}); err == nil && set.HasAutomation() {
-			choice.Writing = append(choice.Writing, t.name(dir))
-		}
-	}
-	return choice
-}
-
-// part is one path's share of a set: a cluster, or with none every object.
-type part struct {
-	*tree
-	cluster string
-}
-
-// all takes each cluster of a path with several, together with the other paths.
-func (r *Loader) all(ctx context.Context) ([]*Set, error) {
-	var shared []part
-	var choices [][]part
-	for _, t := range r.trees {
-		switch len(t.clusters) {
-		case 0:
-			shared = append(shared, part{tree: t})
-		case 1:
-			shared = append(shared, part{t, t.clusters[0]})
-		default:
-			for _, dir := range t.clusters {
-				choices = append(choices, []part{{t, dir}})
-			}
-		}
-	}
-	if choices == nil {
-		choices = [][]part{nil}
-	}
-	var sets []*Set
-	for _, choice := range choices {
-		set, err := r.collect(ctx, slices.Concat(choice, shared))
-		if err != nil {
-			return nil, err
-		}
-		sets = append(sets, set)
-	}
-	count, notices := r.unreached()
-	for _, t := range r.trees {
-		if err := t.keep(weight{}); err != nil {
-			return nil, err
-		}
-	}
-	for _, set := range sets {
-		set.Unreached = count
-		set.Notices = SortProblems(append(set.Notices, notices...))
-	}
-	return sets, nil
-}
-
-// unreached counts the objects under the paths that no set took.
-func (r *Loader) unreached() (count int, notices []Problem) {
-	taken := map[objects.Origin]bool{}
-	var left []*document
-	for _, t := range r.trees {
-		patches := t.patchFiles()
-		for _, f := range t.under {
-			for _, d := range f.documents {
-				if d.taken {
-					taken[objects.Origin{File: f.path, Line: d.Line}] = true
-				} else if d.isObject() && !patches[f.path] {
-					left = append(left, d)
-				}
-			}
-		}
-	}
-	// Paths may overlap.
-	left = slices.DeleteFunc(left, func(d *document) bool { return taken[objects.Origin{File: d.path, Line: d.Line}] })
-	for i, d := range left {
-		if d.kind.Has(objects.Restricts) {
-			notices = append(notices, Problem{d.Origin, reason.New(reason.NotReached, "no cluster applies the %s %s, so it guards nothing", d.kind, d.name).
-				WithFix("list its file in a kustomization, or pass it with -f")})
-		} else if i == 0 {
-			notices = append(notices, Problem{d.Origin, reason.New(reason.NotReached, "no cluster applies the %s %s, so it is not run (%d such objects in all)", d.kind, d.name, len(left))})
-		}
-	}
-	return len(left), notices
+	return l.all(ctx)
 }
 
 // SortProblems orders problems by place and drops repeats.

@@ -1,7 +1,6 @@
 package gitops
 
 import (
-	"context"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -27,17 +26,9 @@ func (in Inputs) Affects(path string, wasCreated bool) bool {
 	return isManifest(name) || IsKustomizationFile(name) || isNewFolder
 }
 
-// Reload is like [Load]. It also returns what the load depends on, even with an error.
-func (r *Loader) Reload(ctx context.Context) (*Set, Inputs, error) {
-	set, err := r.one(ctx)
-	inputs := r.inputs()
-	r.trees = nil
-	return set, inputs, err
-}
-
-func (r *Loader) inputs() Inputs {
+func (l *Loader) inputs() Inputs {
 	inputs := Inputs{}
-	for _, given := range r.Paths {
+	for _, given := range l.Paths {
 		path, err := filepath.Abs(given)
 		if err != nil || given == "-" {
 			continue
@@ -49,7 +40,7 @@ func (r *Loader) inputs() Inputs {
 			}
 		}
 	}
-	for _, t := range r.trees {
+	for _, t := range l.trees {
 		for path := range t.touched {
 			inputs[path] = false
 		}
@@ -66,7 +57,7 @@ func (r *Loader) inputs() Inputs {
 			inputs[filepath.Join(t.root, ownFolder)] = false
 		}
 	}
-	for _, t := range r.trees {
+	for _, t := range l.trees {
 		for dir := range t.folders {
 			inputs[dir] = true
 		}

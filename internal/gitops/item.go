@@ -6,12 +6,14 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/google/uuid"
 	"go.yaml.in/yaml/v3"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -35,34 +37,63 @@ func (it item) fields(node *yaml.Node) (fields map[string]any, why *reason.Reaso
 	return fieldsOf(node)
 }
 
-// locate finds a field in the item's file, or in the patch that set it.
-func (it item) locate(path []string) objects.Origin {
-	if len(path) == 0 || it.text == nil {
-		return it.Origin
+func (it item) weigh() weight {
+	if it.built == nil {
+		return it.weight
 	}
-	line, isWhole := lineOf(it.node(), path)
-	origin := objects.Origin{File: it.File, Line: line}
-	if it.by == nil || path[0] == "metadata" && isWhole {
-		return origin
+	return weight{objects: 1, bytes: len(it.built), entries: yamltext.CountEntries(it.built)}
+}
+
+// locator returns a function that finds a field in the item's file, or in the patch that set it.
+// An object with more faults than are reported gets its own line for the rest.
+func (it item) locator() func(path []string) objects.Origin {
+	node := sync.OnceValue(it.node)
+	located := 0
+	return func(path []string) objects.Origin {
+		if len(path) == 0 || it.text == nil || located >= maxFaults {
+			return it.Origin
+		}
+		located++
+		line, isWhole := lineOf(node(), path)
+		if origin, ok := it.locateInPatches(path, isWhole); ok {
+			return origin
+		}
+		return objects.Origin{File: it.File, Line: line}
+	}
+}
+
+func (it item) locateInPatches(path []string, isInOwnFile bool) (objects.Origin, bool) {
+	isOwnMetadata := path[0] == "metadata" && isInOwnFile
+	if it.by == nil || isOwnMetadata {
+		return objects.Origin{}, false
 	}
 	for _, patch := range it.by.patches {
-		if patch.kind == it.kind && (patch.name == it.name || !isWhole) {
-			if line, ok := lineOf(patch.node(), path); ok {
-				return objects.Origin{File: patch.File, Line: line}
-			}
+		mayHaveSetIt := patch.name == it.name || !isInOwnFile
+		if patch.kind != it.kind || !mayHaveSetIt {
+			continue
+		}
+		if line, ok := lineOf(patch.node(), path); ok {
+			return objects.Origin{File: patch.File, Line: line}, true
 		}
 	}
-	return origin
+	return objects.Origin{}, false
 }
 
 // decode makes an entry of an item of one of the kinds that objects declares.
 func (it item) decode(node *yaml.Node, vars variables, namespace string) objects.Entry {
 	fields, why := it.fields(node)
-	d := objects.Document{Kind: it.kind, Fields: fields, Namespace: namespace, Locate: it.locate}
+	d := objects.Document{Kind: it.kind, Fields: fields, Namespace: namespace, Locate: it.locator()}
 	if why != nil {
 		return decode(d, []gap{{Reason: *why}})
 	}
-	return decode(d, vars.expand(fields))
+	gaps := vars.expand(fields)
+	// An API server would drop it, and with it the demand for a signature.
+	verify, isWritten := mapping(fields, "spec")["verify"]
+	if it.kind == objects.ImageGate && isWritten && verify == nil {
+		why := reason.New(reason.InvalidObject, "is empty, and must demand something").WithFix("name the signer, or remove it")
+		gaps = append(gaps, gap{path: []string{"spec", "verify"}, Reason: why})
+	}
+	return decode(d, gaps)
 }
 
 // decode fails an object for the gaps in the fields that are read. They come
@@ -75,14 +106,31 @@ func decode(d objects.Document, gaps []gap) objects.Entry {
 		}
 	}
 	entry := objects.Decode(d)
-	switch {
-	case d.Kind == objects.Secret && (errors.Is(entry.Err, objects.ErrEncrypted) || slices.ContainsFunc(gaps, func(g gap) bool { return g.isEncrypted })):
-		entry.Err = objects.ErrEncrypted
-	case len(faults) > 0:
-		entry.Err = faults.Err()
-	}
 	identify(entry)
+	hasEncryptedVariable := slices.ContainsFunc(gaps, func(g gap) bool { return g.isEncrypted })
+	if d.Kind == objects.Secret && (errors.Is(entry.Err, objects.ErrEncrypted) || hasEncryptedVariable) {
+		entry.Err = objects.ErrEncrypted
+		return entry
+	}
+	own, _ := errors.AsType[objects.Faults](entry.Err)
+	// A gate's other faults still say whether its selector or its namespace is in doubt.
+	if len(faults) > 0 && d.Kind.Has(objects.Restricts) {
+		faults = append(faults, without(own, func(f objects.Fault) bool { return blockageOf(f) == blocksSelected })...)
+	}
+	if len(faults) > 0 {
+		entry.Err = firstFaults(faults).Err()
+	} else if len(own) > maxFaults {
+		entry.Err = firstFaults(own).Err()
+	}
 	return entry
+}
+
+// firstFaults keeps an error short. It prefers the faults that decide what a gate blocks.
+func firstFaults(all objects.Faults) objects.Faults {
+	slices.SortFunc(all, func(a, b objects.Fault) int {
+		return cmp.Or(cmp.Compare(blockageOf(b), blockageOf(a)), cmp.Compare(a.Message, b.Message))
+	})
+	return slices.Clone(all[:min(len(all), maxFaults)])
 }
 
 func isRead(path []string) bool {
@@ -94,56 +142,7 @@ func isRead(path []string) bool {
 
 // identify gives an object a UID that is the same in every process.
 func identify(entry objects.Entry) {
-	entry.Object.SetUID(types.UID(uuid.NewSHA1(uuid.NameSpaceURL, []byte(ownGroup+"/"+entry.Key.String())).String()))
+	id := uuid.NewSHA1(uuid.NameSpaceURL, []byte(ownGroup+"/"+entry.Key.String()))
+	entry.Object.SetUID(types.UID(id.String()))
 	entry.Object.SetGeneration(1)
-}
-
-// ReleaseLabel, on a HelmChart, names the HelmRelease that implies it.
-const ReleaseLabel = "helm.toolkit.fluxcd.io/name"
-
-// impliedChart returns the HelmChart that helm-controller makes for a HelmRelease.
-// One with a chartRef implies none.
-func (it item) impliedChart(release map[string]any, gaps []gap, namespace string) (objects.Entry, bool) {
-	spec := mapping(release, "spec", "chart", "spec")
-	if spec == nil {
-		return objects.Entry{}, false
-	}
-	namespace = cmp.Or(text(release, "metadata", "namespace"), namespace)
-	metadata := map[string]any{
-		"name":        namespace + "-" + text(release, "metadata", "name"),
-		"namespace":   cmp.Or(text(spec, "sourceRef", "namespace"), namespace),
-		"labels":      mapping(release, "spec", "chart", "metadata")["labels"],
-		"annotations": mapping(release, "spec", "chart", "metadata")["annotations"],
-	}
-	delete(mapping(spec, "sourceRef"), "namespace")
-	if spec["interval"] == nil {
-		spec["interval"] = mapping(release, "spec")["interval"]
-	}
-	version := objects.GVK(objects.HelmChart).GroupVersion()
-	if strings.Contains(text(release, "apiVersion"), "beta") {
-		version.Version = "v1beta2"
-	}
-
-	var chartGaps []gap
-	for _, g := range gaps {
-		switch field := strings.Join(g.path, "."); {
-		case strings.HasPrefix(field, "spec.chart.spec."):
-			g.path = g.path[2:]
-			chartGaps = append(chartGaps, g)
-		case field == "metadata.name", field == "metadata.namespace":
-			chartGaps = append(chartGaps, g)
-		}
-	}
-	chart := decode(objects.Document{
-		Kind:   objects.HelmChart,
-		Fields: map[string]any{"apiVersion": version.String(), "metadata": metadata, "spec": spec},
-		Locate: func(path []string) objects.Origin {
-			if len(path) > 0 && path[0] == "spec" {
-				path = slices.Concat([]string{"spec", "chart"}, path)
-			}
-			return it.locate(path)
-		},
-	}, chartGaps)
-	chart.Object.SetLabels(merged(chart.Object.GetLabels(), map[string]string{ReleaseLabel: text(release, "metadata", "name")}))
-	return chart, true
 }

@@ -1,6 +1,7 @@
 package gitops
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -21,9 +22,9 @@ type kustomization struct {
 	// path is the file, or dir for a generated one.
 	path string
 	spec types.Kustomization
-	// latePatches apply after the namespace, prefix and labels.
-	latePatches []types.Patch
-	err         error
+	err  error
+	// mayConcernGate is set if the file mentions a gate, or cannot be read.
+	mayConcernGate bool
 
 	resources, components []reference
 	// patches holds the paths of the patch files.
@@ -77,18 +78,47 @@ func (t *tree) kustomization(dir string) *kustomization {
 	k := &kustomization{dir: dir, path: t.list(dir).kustomization}
 	t.kustomizations[dir] = k
 	if k.path == "" {
-		k.path, k.spec.Resources = dir, t.generate(dir)
-	} else if data, err := readForKustomize(k.path); err != nil {
-		k.err = err
-	} else if k.err = k.spec.Unmarshal(asText(data)); k.err == nil {
-		k.modernize()
-	} else if remedy := yamltext.Remedy(data); remedy != "" {
-		k.err = fmt.Errorf("%w; %s", k.err, remedy)
+		k.path = dir
+		k.spec.Resources = t.generate(dir)
+	} else {
+		k.err = t.readKustomization(k)
 	}
 	t.link(k)
 	return k
 }
 
+func (t *tree) readKustomization(k *kustomization) error {
+	k.mayConcernGate = true
+	if err := t.stopped(); err != nil {
+		return err
+	}
+	data, err := readFile(k.path, maxDocumentBytes)
+	if err != nil {
+		return err
+	}
+	data = asText(data)
+	if !isText(data) {
+		return errors.New("it is not text; restore it, or " + saveAsText)
+	}
+	k.mayConcernGate = mentionsGate(data)
+	if err := checkDocuments(data); err != nil {
+		return err
+	}
+	t.keep(weight{bytes: len(data), entries: yamltext.CountEntries(data)})
+	if err := k.spec.Unmarshal(data); err != nil {
+		if remedy := yamltext.Remedy(data); remedy != "" {
+			return fmt.Errorf("%w; %s", err, remedy)
+		}
+		return err
+	}
+	k.spec.FixKustomization()
+	k.unifyPatches()
+	return nil
+}
+
+// link resolves what a kustomization refers to.
+//
+//nolint:staticcheck // Repositories still use patchesJson6902.
 func (t *tree) link(k *kustomization) {
 	resolveAll := func(entries []string) (refs []reference) {
 		for _, entry := range entries {
@@ -100,33 +130,32 @@ func (t *tree) link(k *kustomization) {
 		}
 		return refs
 	}
-	k.resources, k.components, k.patches = resolveAll(k.spec.Resources), resolveAll(k.spec.Components), nil
-	for _, patch := range slices.Concat(k.spec.Patches, k.latePatches) {
+	k.resources = resolveAll(k.spec.Resources)
+	k.components = resolveAll(k.spec.Components)
+	k.patches = nil
+	for _, patch := range slices.Concat(k.spec.Patches, k.spec.PatchesJson6902) {
 		if patch.Path != "" {
-			k.patches = append(k.patches, filepath.Join(k.dir, patch.Path))
+			path := filepath.Join(k.dir, patch.Path)
+			k.patches = append(k.patches, path)
+			t.patchPaths[path] = true
 		}
 	}
 }
 
-// modernize moves the deprecated fields to their successors, because kustomize
-// warns of them on standard error.
+// unifyPatches moves patchesStrategicMerge to the front of patches, which is when they apply.
 //
-//nolint:staticcheck // Repositories still use these fields.
-func (k *kustomization) modernize() {
-	spec := &k.spec
-	spec.FixKustomization()
-	for i, entry := range spec.PatchesStrategicMerge {
-		patch := types.Patch{Path: string(entry)}
-		if isInline(patch.Path) {
-			patch = types.Patch{Patch: patch.Path}
+//nolint:staticcheck // Repositories still use that field.
+func (k *kustomization) unifyPatches() {
+	var first []types.Patch
+	for _, entry := range k.spec.PatchesStrategicMerge {
+		if isInline(string(entry)) {
+			first = append(first, types.Patch{Patch: string(entry)})
+		} else {
+			first = append(first, types.Patch{Path: string(entry)})
 		}
-		spec.Patches = slices.Insert(spec.Patches, i, patch)
 	}
-	if len(spec.CommonLabels) > 0 {
-		spec.Labels = append(spec.Labels, types.Label{Pairs: spec.CommonLabels, IncludeSelectors: true})
-	}
-	k.latePatches = spec.PatchesJson6902
-	spec.PatchesStrategicMerge, spec.PatchesJson6902, spec.CommonLabels = nil, nil, nil
+	k.spec.Patches = append(first, k.spec.Patches...)
+	k.spec.PatchesStrategicMerge = nil
 }
 
 func isInline(entry string) bool { return strings.ContainsAny(entry, "\n{") }
@@ -160,21 +189,11 @@ func (t *tree) ignored(dir string) func(path string, isDir bool) bool {
 	for _, parent := range slices.Backward(ancestors(dir, t.root)) {
 		path := filepath.Join(parent, sourceignore.IgnoreFile)
 		t.touched[path] = true
-		more, _ := sourceignore.ReadIgnoreFile(path, steps(parent)) // One that cannot be read hides nothing.
-		patterns = append(patterns, more...)
+		data, _ := readFile(path, maxIgnoreBytes) // One that cannot be read hides nothing.
+		patterns = append(patterns, sourceignore.ReadPatterns(bytes.NewReader(asText(data)), steps(parent))...)
 	}
 	matcher := sourceignore.NewMatcher(patterns)
 	return func(path string, isDir bool) bool { return matcher.Match(steps(path), isDir) }
-}
-
-// ancestors lists dir and the folders above it, nearest first, up to last or the top.
-func ancestors(dir, last string) []string {
-	dirs := []string{dir}
-	for dir != last && dir != filepath.Dir(dir) {
-		dir = filepath.Dir(dir)
-		dirs = append(dirs, dir)
-	}
-	return dirs
 }
 
 // reach is all that a kustomization refers to, directly or not.
@@ -205,32 +224,22 @@ func (t *tree) reach(first *kustomization) reach {
 	return reach{all, t.read(resources...), t.read(patches...)}
 }
 
-// holds reports whether a document in files passes the test.
-func holds(files []*file, test func(*document) bool) bool {
-	return slices.ContainsFunc(files, func(f *file) bool { return slices.ContainsFunc(f.documents, test) })
-}
-
 // written returns the kustomization files under the tree's top, parents first.
-func (t *tree) written() (all []*kustomization) {
-	if !isDir(t.top) {
-		return nil
+func (t *tree) written() []*kustomization {
+	if t.writtenUnder != nil || !isDir(t.top) {
+		return t.writtenUnder
 	}
+	t.writtenUnder = []*kustomization{}
 	for _, dir := range t.foldersUnder(t.top) {
 		if t.list(dir).kustomization != "" {
-			all = append(all, t.kustomization(dir))
+			t.writtenUnder = append(t.writtenUnder, t.kustomization(dir))
 		}
 	}
-	return all
+	return t.writtenUnder
 }
 
-// patchFiles returns the files that some kustomization uses as a patch.
+// patchFiles returns the files that are patches, of the kustomizations under the top and any others that were read.
 func (t *tree) patchFiles() map[string]bool {
 	t.written()
-	paths := map[string]bool{}
-	for _, k := range t.kustomizations {
-		for _, path := range k.patches {
-			paths[path] = true
-		}
-	}
-	return paths
+	return t.patchPaths
 }

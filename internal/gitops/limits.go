@@ -2,6 +2,7 @@ package gitops
 
 import (
 	"bufio"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +10,8 @@ import (
 	"os"
 	"slices"
 
+	"go.yaml.in/yaml/v3"
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -17,13 +20,20 @@ import (
 
 const (
 	maxFileBytes = 64 << 20
-	// maxDocumentBytes bounds what is parsed in one piece, which takes twenty times as much memory.
+	// maxDocumentBytes bounds what is parsed in one piece, as [yamltext.MaxEntries] does.
 	maxDocumentBytes = 16 << 20
-	// maxObjects and maxTextBytes bound a [weight].
+	// maxObjects, maxTextBytes and maxEntries bound a [weight].
 	maxObjects   = 100_000
 	maxTextBytes = 128 << 20
+	maxEntries   = 5_000_000
+	// listedFactor is how much more an entry weighs in a List, whose items are kept parsed.
+	listedFactor = 4
 	// maxApplications bounds the Flux Kustomizations of a cluster, each of which may need a build.
 	maxApplications = 10_000
+	// maxIgnoreBytes bounds a .sourceignore file, as it does in an artifact.
+	maxIgnoreBytes = 1 << 20
+	// maxFaults bounds what is said about one object.
+	maxFaults = 20
 )
 
 // tooLarge is the limit, in bytes, that an input has passed.
@@ -31,6 +41,27 @@ type tooLarge int
 
 func (limit tooLarge) Error() string {
 	return fmt.Sprintf("it is larger than the limit of %d MiB", limit>>20)
+}
+
+// What all cores together read and parse at one time is what one file or document may take.
+var (
+	readingBytes   = newAllowance(maxFileBytes)
+	parsingEntries = newAllowance(yamltext.MaxEntries)
+)
+
+// allowance is an amount that goroutines share.
+type allowance struct {
+	size int64
+	free *semaphore.Weighted
+}
+
+func newAllowance(size int64) allowance { return allowance{size, semaphore.NewWeighted(size)} }
+
+// hold waits until so much is free, or all of it.
+func (a allowance) hold(amount int64) (release func()) {
+	amount = min(amount, a.size)
+	_ = a.free.Acquire(context.Background(), amount) // That context never ends.
+	return func() { a.free.Release(amount) }
 }
 
 func readAll(r io.Reader, limit tooLarge) ([]byte, error) {
@@ -43,7 +74,8 @@ func readAll(r io.Reader, limit tooLarge) ([]byte, error) {
 
 // readFile refuses pipes and devices, to which a link may lead: they need never end.
 func readFile(path string, limit tooLarge) ([]byte, error) {
-	switch info, err := os.Stat(path); {
+	info, err := os.Stat(path)
+	switch {
 	case err != nil:
 		return nil, err
 	case !info.Mode().IsRegular() && !info.IsDir():
@@ -54,17 +86,9 @@ func readFile(path string, limit tooLarge) ([]byte, error) {
 	return os.ReadFile(path)
 }
 
-// readForKustomize reads a file that kustomize will parse, with no limits of its own.
-func readForKustomize(path string) ([]byte, error) {
-	data, err := readFile(path, maxDocumentBytes)
-	if err != nil {
-		return nil, err
-	}
-	return data, checkAliases(asText(data))
-}
-
-func checkAliases(text []byte) error {
-	for _, c := range split(text) {
+// checkDocuments refuses a text if one of its documents would take too much memory to decode.
+func checkDocuments(text []byte) error {
+	for c := range split(text) {
 		if err := yamltext.CheckAliases(c.text); err != nil {
 			return err
 		}
@@ -83,21 +107,25 @@ func holdsNoObject(path string) bool {
 	text := bufio.NewReaderSize(transform.NewReader(file, unicode.BOMOverride(transform.Nop)), window)
 	for {
 		part, err := text.Peek(window)
-		if c := (chunk{text: part}); c.mayMatter() || c.has(ownGroup) {
+		c := chunk{text: part}
+		if !isText(part) || c.mayMatter() || c.has(ownGroup) {
 			return false
-		} else if err != nil {
+		}
+		if err != nil {
 			return errors.Is(err, io.EOF)
 		}
 		_, _ = text.Discard(window - overlap) // They are buffered.
 	}
 }
 
-// weight is how much a path, a build or a cluster holds.
-type weight struct{ objects, bytes int }
+// weight is how much a path, a build or a cluster holds. Entries are keys and list entries.
+type weight struct{ objects, bytes, entries int }
 
 // add stops just past the limits, so that no sum overflows.
 func (w *weight) add(more weight) {
-	w.objects, w.bytes = min(w.objects+more.objects, maxObjects+1), min(w.bytes+more.bytes, maxTextBytes+1)
+	w.objects = min(w.objects+more.objects, maxObjects+1)
+	w.bytes = min(w.bytes+more.bytes, maxTextBytes+1)
+	w.entries = min(w.entries+more.entries, maxEntries+1)
 }
 
 // excess names the limit that w has passed, if any.
@@ -107,19 +135,47 @@ func (w weight) excess() error {
 		return fmt.Errorf("more than the limit of %d objects", maxObjects)
 	case w.bytes > maxTextBytes:
 		return fmt.Errorf("more than the limit of %d MiB of objects", maxTextBytes>>20)
+	case w.entries > maxEntries:
+		return fmt.Errorf("more than the limit of %d keys and list entries", maxEntries)
 	}
 	return nil
 }
 
-// keep counts what the tree holds on to, and fails once that is too much.
-func (t *tree) keep(more weight) error {
+// weighNode weighs an object that has no text of its own.
+func weighNode(node *yaml.Node) weight {
+	w := weight{objects: 1}
+	var visit func(*yaml.Node)
+	visit = func(n *yaml.Node) {
+		n = yamltext.Get(n)
+		w.bytes += len(n.Value)
+		if n.Kind == yaml.MappingNode {
+			w.entries += len(n.Content) / 2
+		} else {
+			w.entries += len(n.Content)
+		}
+		for _, child := range n.Content {
+			visit(child)
+		}
+	}
+	visit(node)
+	return w
+}
+
+// keep counts what the tree holds on to.
+func (t *tree) keep(more weight) {
 	t.keeping.Lock()
 	defer t.keeping.Unlock()
 	t.kept.add(more)
+}
+
+// stopped says why the load cannot go on, if so: it was cancelled, or the tree holds too much.
+func (t *tree) stopped() error {
+	t.keeping.Lock()
+	defer t.keeping.Unlock()
 	if err := t.kept.excess(); err != nil {
 		return fmt.Errorf("%s holds %w; name a part of it", t.given, err)
 	}
-	return nil
+	return t.ctx.Err()
 }
 
 // weigh counts a folder as often as it is included, as a build would: thirty
@@ -129,7 +185,8 @@ func (t *tree) weigh(k *kustomization) weight {
 		return w
 	}
 	t.weights[k] = weight{} // What a folder that includes itself finds.
-	w, paths := weight{objects: 1}, slices.Clone(k.patches)
+	w := weight{objects: 1}
+	paths := slices.Clone(k.patches)
 	for _, ref := range slices.Concat(k.resources, k.components) {
 		switch {
 		case ref.err != nil:
@@ -141,7 +198,7 @@ func (t *tree) weigh(k *kustomization) weight {
 		}
 	}
 	for _, f := range t.read(paths...) {
-		w.add(weight{len(f.documents), f.size})
+		w.add(weight{objects: len(f.documents), bytes: f.size})
 	}
 	t.weights[k] = w
 	return w

@@ -229,7 +229,7 @@ helmCharts: [{name: a, repo: URL}]`, "URL", server.URL),
 	}.enter(t)
 	set := load(t, ".")
 	wantClean(t, set, "ImagePolicy default/a 2.x")
-	if len(set.Notices) != 11 {
+	if len(set.Notices) != 13 {
 		t.Errorf("%d notices: %v", len(set.Notices), set.Notices)
 	}
 	if entries, _ := os.ReadDir("."); len(entries) != 4 {

@@ -1,16 +1,25 @@
 package gitops
 
 import (
-	"maps"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/fluxcd/pkg/envsubst"
+	"github.com/fluxcd/pkg/envsubst/parse"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
+)
+
+const (
+	// maxCopiedBytes bounds what variables put into one object.
+	maxCopiedBytes = 8 << 20
+	// maxUses bounds the variables in one value, since their parser goes a call deeper for each.
+	maxUses = 10_000
 )
 
 // variables are what ${NAME} stands for in a group of objects.
@@ -19,8 +28,12 @@ type variables struct {
 	// encrypted names those that have a value in the cluster, so that their
 	// defaults do not apply, but not here.
 	encrypted map[string]bool
+	// absentSource is a ConfigMap or Secret that gives the cluster more values, and is not in the files.
+	absentSource objects.Key
 	// postBuild is set where Flux substitutes too.
 	postBuild bool
+	// count is told what the variables add to each object.
+	count func(weight)
 }
 
 // gap is a field whose variable has no value. The field keeps the variable's text.
@@ -34,33 +47,51 @@ const substituteKey = "kustomize.toolkit.fluxcd.io/substitute"
 
 // expand replaces the variables in an object's fields.
 func (v variables) expand(fields map[string]any) []gap {
-	if text(fields, "metadata", "labels", substituteKey) == "disabled" || text(fields, "metadata", "annotations", substituteKey) == "disabled" {
-		return nil
+	for _, where := range []string{"labels", "annotations"} {
+		if text(fields, "metadata", where, substituteKey) == "disabled" {
+			return nil
+		}
 	}
-	var gaps []gap
-	v.walk(fields, make([]string, 0, 8), &gaps)
-	return gaps
+	isGate := objects.Kind(text(fields, "kind")).Has(objects.Restricts)
+	e := expansion{variables: v, refusesDefaults: isGate && v.absentSource.Name != ""}
+	e.walk(fields, make([]string, 0, 8))
+	if e.added != (weight{}) {
+		v.count(e.added)
+	}
+	return e.gaps
 }
 
-func (v variables) walk(value any, path []string, gaps *[]gap) any {
+// expansion replaces the variables of one object.
+type expansion struct {
+	variables
+	// refusesDefaults is set for a gate whose defaults may be weaker than the cluster's values.
+	refusesDefaults bool
+	gaps            []gap
+	added           weight
+}
+
+func (e *expansion) walk(value any, path []string) any {
 	switch value := value.(type) {
 	case map[string]any:
 		for key, child := range value {
-			value[key] = v.walk(child, append(path, key), gaps)
+			value[key] = e.walk(child, append(path, key))
 		}
 	case []any:
 		for i, child := range value {
-			value[i] = v.walk(child, append(path, "["+strconv.Itoa(i)+"]"), gaps)
+			value[i] = e.walk(child, append(path, "["+strconv.Itoa(i)+"]"))
 		}
 	case string:
-		if v.appliesTo(value, path) {
-			expanded, missing := v.replace(value)
-			for _, g := range missing {
-				g.path = slices.Clone(path)
-				*gaps = append(*gaps, g)
-			}
-			return expanded
+		if !e.appliesTo(value, path) {
+			return value
 		}
+		expanded, missing := e.replace(value)
+		for _, g := range missing {
+			// No field that is read lies deeper, and a path takes memory for each gap.
+			const maxDepth = 16
+			g.path = slices.Clone(path[:min(len(path), maxDepth)])
+			e.gaps = append(e.gaps, g)
+		}
+		return expanded
 	}
 	return value
 }
@@ -68,92 +99,152 @@ func (v variables) walk(value any, path []string, gaps *[]gap) any {
 var (
 	variableName = regexp.MustCompile(`\$\{([A-Za-z_]\w*)`)
 	// freeText names the fields in which ${...} may have another meaning.
-	freeText = []string{"data", "stringData", "annotations", "filterTags", "messageTemplate", "messageTemplateValues", "title", "body", "ignore"}
+	freeText = []string{
+		"data", "stringData", "annotations", "filterTags", "messageTemplate", "messageTemplateValues",
+		"title", "body", "ignore",
+	}
 )
 
 func (v variables) appliesTo(value string, path []string) bool {
-	if v.postBuild || !strings.Contains(value, "$") {
-		return strings.Contains(value, "$")
+	if !strings.Contains(value, "$") {
+		return false
+	}
+	if v.postBuild {
+		return true
 	}
 	isFree := slices.ContainsFunc(path, func(step string) bool { return slices.Contains(freeText, step) })
-	return slices.ContainsFunc(variableName.FindAllStringSubmatch(value, -1), func(m []string) bool {
-		_, isSet := v.values[m[1]]
+	return slices.ContainsFunc(variableName.FindAllStringSubmatch(value, maxUses), func(match []string) bool {
+		_, isSet := v.values[match[1]]
 		return isSet || !isFree
 	})
 }
 
 // replace expands one value. Flux substitutes in an object's YAML text, so that
 // quotes in a variable's value are syntax, and "true" is a boolean.
-func (v variables) replace(value string) (any, []gap) {
-	written, err := yaml.Marshal(value)
-	expanded, gaps := v.evaluate(strings.TrimSuffix(string(written), "\n"))
-	var parsed any
-	if err == nil && yaml.Unmarshal([]byte(expanded+"\n"), &parsed) == nil {
+func (e *expansion) replace(value string) (any, []gap) {
+	if why := e.admit(value); why != nil {
+		return value, []gap{{Reason: *why}}
+	}
+	written, _ := yaml.Marshal(value) // Any string can be written.
+	expanded, gaps := e.evaluate(strings.TrimSuffix(string(written), "\n"))
+	parsed, err := e.parseValue(expanded)
+	if err == nil {
 		switch parsed.(type) {
 		case nil, string, bool, []any, map[string]any:
 			return parsed, gaps
 		}
 	}
 	// No field that is read takes a number or a date.
-	return v.evaluate(value)
+	return e.evaluate(value)
 }
 
-func (v variables) evaluate(template string) (string, []gap) {
+// parseValue parses what a value has become, unless that would make the object too large.
+func (e *expansion) parseValue(text string) (any, error) {
+	node, err := chunk{text: []byte(text + "\n")}.parse()
+	if node == nil {
+		return nil, err
+	}
+	size := weighNode(node)
+	aliased := max(0, size.bytes-len(text))
+	if e.added.entries+size.entries > yamltext.MaxEntries || e.added.bytes+aliased > maxCopiedBytes {
+		return nil, yamltext.ErrTooManyEntries
+	}
+	e.added.add(weight{bytes: aliased, entries: size.entries})
+	return valueOf(node, typedScalar)
+}
+
+// admit counts what a value's variables will copy, before they do, and says why not if that is too much.
+func (e *expansion) admit(value string) *reason.Reason {
+	if strings.Count(value, "${") > maxUses {
+		return new(reason.New(reason.InvalidObject, "uses more than the limit of %d variables", maxUses))
+	}
+	tree, err := parse.Parse(value)
+	if err != nil {
+		return nil // Evaluating it says so.
+	}
+	copied := e.copiedBy(tree.Root)
+	if e.added.bytes+copied > maxCopiedBytes {
+		return new(reason.New(reason.InvalidObject, "takes more than the limit of %d MiB from variables", maxCopiedBytes>>20))
+	}
+	e.added.add(weight{bytes: copied})
+	return nil
+}
+
+// copiedBy is an upper bound of the bytes that the variables in a part of a template come to.
+func (e *expansion) copiedBy(node parse.Node) int {
+	size := 0
+	switch node := node.(type) {
+	case *parse.ListNode:
+		for _, child := range node.Nodes {
+			size += e.copiedBy(child)
+		}
+	case *parse.FuncNode:
+		own, arguments := len(e.values[node.Param]), 0
+		for _, argument := range node.Args {
+			arguments += e.copiedBy(argument) + len(textOf(argument))
+		}
+		size = own + arguments
+		switch {
+		case node.Name == "//": // Each character may be replaced.
+			size += own * arguments
+		case strings.ContainsAny(node.Name, "#%") && len(node.Args) > 0: // A pattern is tried at each length.
+			size += own * own / 16
+		}
+	}
+	return min(size, maxCopiedBytes+1)
+}
+
+func textOf(node parse.Node) string {
+	if text, ok := node.(*parse.TextNode); ok {
+		return text.Value
+	}
+	return ""
+}
+
+// evaluate keeps the text of each variable that has no value.
+func (e *expansion) evaluate(template string) (string, []gap) {
 	var gaps []gap
 	kept := map[string]bool{}
 	keep := func(name string) {
 		kept[name] = true
-		why := reason.New(reason.UnresolvedVariable, "uses the variable %s, which has no value", name)
-		if v.encrypted[name] {
-			why.Message = "uses the variable " + name + ", whose value is encrypted"
-		}
-		gaps = append(gaps, gap{Reason: why.WithFix("pass --var %s=VALUE", name), isEncrypted: v.encrypted[name]})
+		gaps = append(gaps, e.gapFor(name))
 	}
-	for {
+	for len(gaps) < maxFaults {
 		unset := ""
 		result, err := envsubst.Eval(template, func(name string) (string, bool) {
-			value, ok := v.values[name]
-			if !ok && v.encrypted[name] && !kept[name] {
+			value, isSet := e.values[name]
+			mustBeSet := e.encrypted[name] || e.refusesDefaults
+			if !isSet && mustBeSet && !kept[name] {
 				keep(name)
 			}
 			if kept[name] {
 				return "${" + name + "}", true
 			}
-			if !ok {
+			if !isSet {
 				unset = name
 			}
-			return value, ok
+			return value, isSet
 		})
-		switch {
-		case err == nil:
+		if err == nil {
 			return result, gaps
-		case unset == "":
+		}
+		if unset == "" {
 			why := reason.New(reason.UnresolvedVariable, "has a malformed variable").WithFix("write $${ for a literal ${")
 			return template, append(gaps, gap{Reason: why})
 		}
 		keep(unset)
 	}
+	return template, gaps
 }
 
-// text returns the string at a path of keys, or "".
-func text(fields map[string]any, path ...string) string {
-	s, _ := mapping(fields, path[:len(path)-1]...)[path[len(path)-1]].(string)
-	return s
-}
-
-// mapping returns the mapping at a path of keys, or nil.
-func mapping(fields map[string]any, path ...string) map[string]any {
-	for _, key := range path {
-		fields, _ = fields[key].(map[string]any)
+func (e *expansion) gapFor(name string) gap {
+	cause := "which has no value"
+	switch {
+	case e.encrypted[name]:
+		cause = "whose value is encrypted"
+	case e.refusesDefaults:
+		cause = "whose value may be in " + e.absentSource.String() + ", which is not in the files"
 	}
-	return fields
-}
-
-// merged returns a new map in which later values win.
-func merged(all ...map[string]string) map[string]string {
-	result := map[string]string{}
-	for _, m := range all {
-		maps.Copy(result, m)
-	}
-	return result
+	why := reason.New(reason.UnresolvedVariable, "uses the variable %s, %s", name, cause)
+	return gap{Reason: why.WithFix("pass --var %s=VALUE", name), isEncrypted: e.encrypted[name]}
 }

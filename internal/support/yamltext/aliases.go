@@ -1,6 +1,7 @@
 package yamltext
 
 import (
+	"errors"
 	"fmt"
 	"regexp"
 
@@ -16,27 +17,38 @@ var (
 	aliasName  = regexp.MustCompile(`\*[\w-]`)
 )
 
-// CheckAliases is [CheckNodeAliases] for text. It leaves syntax errors to the caller's own parser.
+// CheckAliases is [CheckSize] and then [CheckNodeAliases], for text that is about to be
+// decoded. It leaves syntax errors to the caller's own parser.
 func CheckAliases(data []byte) error {
+	if err := CheckSize(data); err != nil {
+		return err
+	}
+	mayHaveAliases := anchorName.Match(data) && aliasName.Match(data)
 	var root yaml.Node
-	if anchorName.Match(data) && aliasName.Match(data) && yaml.Unmarshal(data, &root) == nil {
+	if mayHaveAliases && yaml.Unmarshal(data, &root) == nil {
 		return CheckNodeAliases(&root)
 	}
 	return nil
 }
 
-// CheckNodeAliases refuses a document that would grow huge when it is decoded.
+// CheckNodeAliases refuses a document that would grow huge, or endless, when it is decoded.
 func CheckNodeAliases(root *yaml.Node) error {
 	var e expansion
-	if e.size(root); e.added > maxAliasBytes {
+	e.size(root)
+	switch {
+	case e.added > maxAliasBytes:
 		return fmt.Errorf("its aliases expand past the limit of %d MiB", maxAliasBytes>>20)
+	case e.isEndless:
+		return errors.New("an alias stands inside the value that it names")
 	}
 	return nil
 }
 
 type expansion struct {
-	anchored map[*yaml.Node]int
-	added    int
+	// anchored holds the size of each anchored node that has been read to its end.
+	anchored  map[*yaml.Node]int
+	added     int
+	isEndless bool
 }
 
 func (e *expansion) size(n *yaml.Node) int {
@@ -44,8 +56,12 @@ func (e *expansion) size(n *yaml.Node) int {
 		return 0
 	}
 	if n.Kind == yaml.AliasNode {
-		e.added += e.anchored[n.Alias]
-		return e.anchored[n.Alias]
+		size, hasEnded := e.anchored[n.Alias]
+		if !hasEnded {
+			e.isEndless = true
+		}
+		e.added += size
+		return size
 	}
 	const nodeBytes = 16
 	size := nodeBytes + len(n.Value)
