@@ -4,18 +4,17 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
 
 	"github.com/fluxcd/pkg/sourceignore"
-	"github.com/fluxcd/pkg/sourceignore/gitignore"
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 	"github.com/opencontainers/go-digest"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tagtide/tagtide/artifacts/internal/ignore"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -42,48 +41,39 @@ type Bucket struct {
 // BucketListing is what a bucket held at one time.
 type BucketListing struct {
 	bucket  Bucket
-	client  *minio.Client
+	client  minio.Core
 	keys    *bucketKeys
 	objects []bucketObject // by key
+	bytes   int64
 	// ignoreFile is nil if there is none. As in Flux, it goes into the tree but not into the revision.
 	ignoreFile []byte
-}
-
-type bucketObject struct {
-	key, etag string
-	size      int64
 }
 
 // List lists the objects that the prefix and the ignore rules keep. It refuses a
 // bucket that is past a limit before anything else is downloaded.
 func (b Bucket) List(ctx context.Context) (*BucketListing, error) {
-	options := &minio.Options{Secure: !b.PlainHTTP, Region: b.Region, Transport: b.Transport, MaxRetries: 1} // the transport retries
-	if b.Transport == nil {
-		options.Transport = transport.Default()
-	}
-	keys := &bucketKeys{ctx, b.Keys}
-	if b.Keys != nil {
-		options.Creds = credentials.New(keys)
-	}
-	client, err := minio.New(b.Endpoint, options)
-	if err != nil {
-		return nil, reason.New(reason.BucketUnreadable, "endpoint %q: %v", transport.Redact(b.Endpoint), err).WithFix("write it as host[:port]").Err(err)
-	}
-	l := &BucketListing{bucket: b, client: client, keys: keys}
-	matcher, err := l.ignoreRules(ctx)
+	l, err := b.connect(ctx)
 	if err != nil {
 		return nil, err
 	}
-	subject, total := fmt.Sprintf("bucket '%s'", b.Name), int64(0)
-	for object := range client.ListObjectsIter(ctx, b.Name, minio.ListObjectsOptions{Prefix: b.Prefix, Recursive: true}) {
+	stored, err := l.readIgnoreFile(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rules := &filter{builtIn: stored, last: ignore.Parse(b.Ignore)}
+	options := minio.ListObjectsOptions{Prefix: b.Prefix, Recursive: true}
+	for object := range l.client.ListObjectsIter(ctx, b.Name, options) {
 		if object.Err != nil {
 			return nil, b.unreadable(object.Err)
 		}
-		if strings.HasSuffix(object.Key, "/") || object.Key == sourceignore.IgnoreFile || matcher.Match(elements(object.Key), false) {
+		if strings.HasSuffix(object.Key, "/") || object.Key == sourceignore.IgnoreFile {
 			continue
 		}
-		l.objects = append(l.objects, bucketObject{object.Key, object.ETag, object.Size})
-		if err := errors.Join(b.Limits.checkFiles(len(l.objects), subject), b.Limits.download().spend(&total, object.Size, subject)); err != nil {
+		verdict, err := rules.judge(ctx, place{elements: elements(object.Key)}, false)
+		if err == nil && !verdict.Ignored {
+			err = l.add(bucketObject{key: object.Key, etag: object.ETag, size: object.Size})
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -95,24 +85,40 @@ func (b Bucket) List(ctx context.Context) (*BucketListing, error) {
 	return l, nil
 }
 
-func (l *BucketListing) ignoreRules(ctx context.Context) (gitignore.Matcher, error) {
-	body, _, err := l.get(ctx, sourceignore.IgnoreFile)
-	if err == nil {
-		defer body.Close()
-		l.ignoreFile, err = io.ReadAll(http.MaxBytesReader(nil, body, maxIgnoreFile))
+// connect returns an empty listing, with its client.
+func (b Bucket) connect(ctx context.Context) (*BucketListing, error) {
+	options := &minio.Options{
+		Secure: !b.PlainHTTP, Region: b.Region, Transport: b.Transport,
+		MaxRetries: 1, // the transport retries
 	}
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return nil, fileTooLarge(sourceignore.IgnoreFile, maxIgnoreFile)
+	if b.Transport == nil {
+		options.Transport = transport.Default()
 	}
-	if err != nil && minio.ToErrorResponse(err).Code != minio.NoSuchKey {
-		return nil, l.bucket.unreadable(fmt.Errorf("object %s: %w", sourceignore.IgnoreFile, err))
+	keys := &bucketKeys{ctx, b.Keys}
+	if b.Keys != nil {
+		options.Creds = credentials.New(keys)
 	}
-	return gitignore.NewMatcher(slices.Concat(parseRules(l.ignoreFile, nil), parseRules([]byte(l.bucket.Ignore), nil))), nil
+	client, err := minio.New(b.Endpoint, options)
+	if err != nil {
+		return nil, reason.New(reason.BucketUnreadable, "endpoint %q: %v", transport.Redact(b.Endpoint), err).
+			WithFix("write it as host[:port]").Err(err)
+	}
+	return &BucketListing{bucket: b, client: minio.Core{Client: client}, keys: keys}, nil
 }
 
-func (l *BucketListing) get(ctx context.Context, key string) (io.ReadCloser, minio.ObjectInfo, error) {
-	body, info, _, err := minio.Core{Client: l.client}.GetObject(ctx, l.bucket.Name, key, minio.GetObjectOptions{})
-	return body, info, err
+// add refuses an object that could not go into the artifact.
+func (l *BucketListing) add(object bucketObject) error {
+	name, err := localPath(pathOfKey(object.key))
+	if err != nil {
+		return err
+	}
+	l.objects = append(l.objects, object)
+	subject, limits := fmt.Sprintf("bucket '%s'", l.bucket.Name), l.bucket.Limits
+	return errors.Join(
+		checkUnpackable(name),
+		limits.checkFiles(len(l.objects), subject),
+		limits.download().spend(&l.bytes, object.size, subject),
+	)
 }
 
 // Len returns the number of objects.
@@ -130,32 +136,21 @@ func (l *BucketListing) Revision() string {
 // Download fetches the objects. Where one has changed or gone since it was
 // listed, the listing follows, so that its revision describes the tree.
 func (l *BucketListing) Download(ctx context.Context) (*Tree, error) {
-	tree := newTree(l.bucket.Limits)
+	tree := NewTree(l.bucket.Limits)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(parallelObjects)
 	l.keys.ctx = ctx
 	for i := range l.objects {
 		group.Go(func() error {
-			object := &l.objects[i]
-			body, info, err := l.get(ctx, object.key)
-			if minio.ToErrorResponse(err).Code == minio.NoSuchKey {
-				*object = bucketObject{}
-				return nil
-			}
-			if err != nil {
-				return l.bucket.unreadable(fmt.Errorf("object %q: %w", object.key, err))
-			}
-			defer body.Close()
-			object.etag = info.ETag
-			if info.Size < 0 { // a proxy has sent it in chunks
-				info.Size = object.size
-			}
-			return tree.addFile(strings.TrimLeft(object.key, "/"), false, info.Size, body)
+			object, err := l.download(ctx, tree, l.objects[i])
+			l.objects[i] = object
+			return err
 		})
 	}
 	err := group.Wait()
 	if err == nil && l.ignoreFile != nil {
-		err = tree.add(sourceignore.IgnoreFile, entry{open: openBytes(l.ignoreFile), size: int64(len(l.ignoreFile))})
+		file := &node{kind: regularFile, open: openBytes(l.ignoreFile), size: int64(len(l.ignoreFile))}
+		err = tree.add(sourceignore.IgnoreFile, file)
 	}
 	if err != nil {
 		tree.Close()
@@ -165,12 +160,18 @@ func (l *BucketListing) Download(ctx context.Context) (*Tree, error) {
 	return tree, nil
 }
 
+func (b Bucket) unreadableObject(key string, err error) error {
+	return b.unreadable(fmt.Errorf("object %q: %w", key, err))
+}
+
 func (b Bucket) unreadable(err error) error {
-	why := reason.New(reason.BucketUnreadable, "bucket '%s' at %s: %s", b.Name, b.Endpoint, strings.TrimSuffix(transport.Redact(err.Error()), "."))
+	cause := strings.TrimSuffix(transport.Redact(err.Error()), ".")
+	why := reason.New(reason.BucketUnreadable, "bucket '%s' at %s: %s", b.Name, b.Endpoint, cause)
 	if answer, ok := errors.AsType[minio.ErrorResponse](err); ok {
 		switch {
 		case answer.Code == minio.NoSuchBucket:
-			why = reason.New(reason.BucketUnreadable, "bucket '%s' not found at %s", b.Name, b.Endpoint).WithFix("check its name and region")
+			why = reason.New(reason.BucketUnreadable, "bucket '%s' not found at %s", b.Name, b.Endpoint).
+				WithFix("check its name and region")
 		case answer.StatusCode == http.StatusForbidden:
 			why = why.WithFix("check the keys, and that they may list and read the bucket")
 		}

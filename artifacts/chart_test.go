@@ -54,7 +54,7 @@ func TestUnchangedPackageKeepsItsBytes(t *testing.T) {
 	archive := packageOf(chartFiles("app", "app", "1.2.3", ""))
 	for _, chart := range []*artifacts.Chart{
 		must(artifacts.BuildChart(archive, artifacts.ChartOptions{})),
-		must(treeOf(t, map[string]string{"app.tgz": string(archive)}).BuildChart("./app.tgz", artifacts.ChartOptions{}, nil)),
+		must(treeOf(t, map[string]string{"app.tgz": string(archive)}).BuildChart(t.Context(), "./app.tgz", artifacts.ChartOptions{})),
 	} {
 		if !bytes.Equal(chart.Archive, archive) || chart.Repackaged || chart.Name != "app" || chart.Version != "1.2.3" {
 			t.Errorf("chart = %s %s, repackaged %t", chart.Name, chart.Version, chart.Repackaged)
@@ -91,18 +91,6 @@ func TestValuesFiles(t *testing.T) {
 	}
 }
 
-func TestWithBuild(t *testing.T) {
-	for in, want := range map[[2]string]string{
-		{"v1.2.3", ""}: "v1.2.3", {"v1.2.3", "4"}: "1.2.3+4", {"1.2.3-rc.1+old", "0123456789ab.2"}: "1.2.3-rc.1+0123456789ab.2", {"1.2", "1"}: "1.2.0+1",
-	} {
-		if got := must(artifacts.WithBuild(in[0], in[1])); got != want {
-			t.Errorf("WithBuild%q = %s, want %s", in, got, want)
-		}
-	}
-	_, err := artifacts.WithBuild("latest", "1")
-	wantRefusal(t, err, reason.InvalidChartBuild, "latest")
-}
-
 func TestChartDirectoryGetsItsDependencies(t *testing.T) {
 	files := union(
 		chartFiles("charts/app", "app", "1.0.0", `dependencies:
@@ -120,8 +108,8 @@ func TestChartDirectoryGetsItsDependencies(t *testing.T) {
 		asked = append(asked, repository+" "+name+" "+version)
 		return packageOf(chartFiles(name, name, "3.4.0", "")), nil
 	}
-	options := artifacts.ChartOptions{ValuesFiles: []string{"prod.yaml"}}
-	chart := must(treeOf(t, files).BuildChart("./charts/app/", options, download))
+	options := artifacts.ChartOptions{ValuesFiles: []string{"prod.yaml"}, Download: download}
+	chart := must(treeOf(t, files).BuildChart(t.Context(), "./charts/app/", options))
 
 	out := render(t, chart)
 	for _, want := range []string{"app 1.0.0", "vendored 1.1.0", "common 2.1.0", "primary 3.4.0", "replica 3.4.0", `{"tag":"v9"}`} {
@@ -134,15 +122,19 @@ func TestChartDirectoryGetsItsDependencies(t *testing.T) {
 			t.Errorf("%s is listed in .helmignore", name)
 		}
 	}
-	if again := must(treeOf(t, files).BuildChart("charts/app", options, download)); !bytes.Equal(again.Archive, chart.Archive) {
+	if again := must(treeOf(t, files).BuildChart(t.Context(), "charts/app", options)); !bytes.Equal(again.Archive, chart.Archive) {
 		t.Error("equal files gave another package")
 	}
 
 	asked, files["charts/app/Chart.lock"] = nil, "dependencies:\n- {name: db, version: 3.1.0, repository: \"oci://registry.invalid/charts\"}\n"
-	must(treeOf(t, files).BuildChart("charts/app", options, download))
+	must(treeOf(t, files).BuildChart(t.Context(), "charts/app", options))
 	if !slices.Equal(asked, []string{"oci://registry.invalid/charts db 3.1.0"}) {
 		t.Errorf("with a lock, downloads = %q", asked)
 	}
+
+	files["charts/app/Chart.lock"] = strings.Replace(files["charts/app/Chart.lock"], "3.1.0", "2.9.0", 1)
+	_, err := treeOf(t, files).BuildChart(t.Context(), "charts/app", options)
+	wantRefusal(t, err, reason.MissingDependency, "helm dependency update")
 }
 
 func TestChartDirectoryRefusals(t *testing.T) {
@@ -150,19 +142,21 @@ func TestChartDirectoryRefusals(t *testing.T) {
 	for dependency, text := range map[string]string{
 		`{name: x, version: 1.x, repository: "file://../../../../etc"}`: "no chart found",
 		`{name: lib, version: 9.x, repository: "file://../lib"}`:        "outside",
+		`{name: app, version: 1.x, repository: "file://."}`:             "depends on itself",
+		`{name: x, version: 1.x, repository: "file://../lib"}`:          "is named 'lib'",
 		`{name: x, version: 1.x, repository: "@stable"}`:                "@stable",
 		`{name: x, version: 1.x, repository: "oci://registry.invalid"}`: "registry is down",
 	} {
 		tree := treeOf(t, union(chartFiles("app", "app", "1.0.0", "dependencies: ["+dependency+"]"), chartFiles("lib", "lib", "1.0.0", "")))
-		_, err := tree.BuildChart("app", artifacts.ChartOptions{}, down)
+		_, err := tree.BuildChart(t.Context(), "app", artifacts.ChartOptions{Download: down})
 		wantRefusal(t, err, reason.MissingDependency, text)
 	}
 
-	_, _, err := treeOf(t, chartFiles("app", "app", "1.0.0", "")).ChartVersion("other")
+	_, _, err := treeOf(t, chartFiles("app", "app", "1.0.0", "")).ChartVersion(t.Context(), "other")
 	wantRefusal(t, err, reason.NoSuchChart, "other")
 
-	small := must(artifacts.Unpack(bytes.NewReader(packageOf(chartFiles("app", "app", "1.0.0", ""))), artifacts.Limits{ChartBytes: 50}))
-	_, err = small.BuildChart("app", artifacts.ChartOptions{}, nil)
+	small := must(unpack(bytes.NewReader(packageOf(chartFiles("app", "app", "1.0.0", ""))), artifacts.Limits{ChartBytes: 50}))
+	_, err = small.BuildChart(t.Context(), "app", artifacts.ChartOptions{})
 	wantRefusal(t, err, reason.ArtifactTooLarge, "--max-chart-bytes")
 }
 
@@ -174,8 +168,54 @@ func TestDependenciesAreBoundedTogether(t *testing.T) {
 	}
 	tree := treeOf(t, union(chartFiles("app", "app", "1.0.0", dependencies), chartFiles("lib", "lib", "1.0.0", ""),
 		map[string]string{"lib/data": strings.Repeat("0", 4<<20)}))
-	_, err := tree.BuildChart("app", artifacts.ChartOptions{}, nil)
+	_, err := tree.BuildChart(t.Context(), "app", artifacts.ChartOptions{})
 	wantRefusal(t, err, reason.ArtifactTooLarge, "100 MiB")
+}
+
+func TestChartsAreBounded(t *testing.T) {
+	// Each chart names the next one twice.
+	doubling := chartFiles("c40", "c40", "1.0.0", "")
+	for i := range 40 {
+		next := fmt.Sprintf(`name: c%d, version: 1.0.0, repository: "file://../c%[1]d"`, i+1)
+		dependencies := fmt.Sprintf("dependencies: [{alias: a, %s}, {alias: b, %[1]s}, {alias: c, %s}]",
+			next, strings.Replace(next, "1.0.0", `""`, 1))
+		maps.Copy(doubling, chartFiles(fmt.Sprint("c", i), fmt.Sprint("c", i), "1.0.0", dependencies))
+	}
+	values := chartFiles("c0", "c0", "1.0.0", "")
+	for i := range 4 {
+		dir := fmt.Sprint("c0/charts/s", i)
+		values[dir+"/Chart.yaml"] = fmt.Sprintf("{name: s%d, version: 1.0.0}", i)
+		values[dir+"/values.yaml"] = "#" + strings.Repeat(" ", 4<<20)
+	}
+	rules := union(chartFiles("c0", "c0", "1.0.0", ""), map[string]string{"c0/.helmignore": strings.Repeat("x\n", 1001)})
+	for text, files := range map[string]map[string]string{"100 MiB": doubling, "16 MiB": values, "1000 rules": rules} {
+		_, err := treeOf(t, files).BuildChart(t.Context(), "c0", artifacts.ChartOptions{})
+		wantRefusal(t, err, reason.ArtifactTooLarge, text)
+	}
+}
+
+// Real Helm cannot be the judge here: it takes any subchart that matches.
+func TestEachDependencyRendersItsOwnChart(t *testing.T) {
+	download := func(_, name, version string) ([]byte, error) {
+		return packageOf(chartFiles(name, name, strings.Replace(version, "1.x", "1.5.0", 1), "")), nil
+	}
+	const remote = `name: db, repository: "https://charts.invalid"`
+	dependencies := "dependencies:\n- {version: 1.x, " + remote + "}\n- {alias: old, version: 1.0.0, " + remote + "}\n" +
+		"- {alias: unused, condition: unused.enabled, version: 1.1.0, " + remote + "}\n" +
+		"- {alias: any, name: lib, repository: \"file://../lib\"}\n"
+	for _, file := range []string{"Chart.yaml", "requirements.yaml"} {
+		files := union(chartFiles("app", "app", "1.0.0", ""), chartFiles("lib", "lib", "2.0.0", ""))
+		files["app/"+file] += dependencies
+		files["app/values.yaml"] = "{unused: {enabled: false}, old: {image: {tag: mine}}}"
+		files["app/charts/lib-2.0.0.tgz"] = string(packageOf(map[string]string{"lib/Chart.yaml": "{name: lib, version: 2.0.0}"}))
+		files["app/charts/unlisted.tgz"] = string(packageOf(chartFiles("unlisted", "unlisted", "3.0.0", "")))
+		out := render(t, must(treeOf(t, files).BuildChart(t.Context(), "app", artifacts.ChartOptions{Download: download})))
+		for _, want := range []string{"db 1.5.0", "old 1.0.0", "any 2.0.0", "unlisted 3.0.0", "mine"} {
+			if strings.Count(out, want) != 1 || strings.Count(out, "chart: ") != 5 {
+				t.Fatalf("%s: helm template does not render %q once among five charts:\n%s", file, want, out)
+			}
+		}
+	}
 }
 
 func TestFindInAnIndex(t *testing.T) {

@@ -14,13 +14,21 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
+// maxChartYAML bounds the metadata and values that Helm decodes, and keeps, for one chart.
+const maxChartYAML = 16 << 20
+
 // chartBudget counts the bytes that a chart unpacks to. Helm's own limit leaves
 // out tar headers, and starts afresh in each packaged dependency.
-type chartBudget struct{ used int64 }
+type chartBudget struct{ unpacked, decoded int64 }
 
-func chartTooLarge() error {
-	return reason.New(reason.ArtifactTooLarge, "the chart and its dependencies unpack to more than Helm's limit of %d MiB", loader.MaxDecompressedChartSize>>20).
-		WithFix("list what it does not need in .helmignore").Err(nil)
+func (b *chartBudget) spend(size int64) error {
+	b.unpacked += size
+	if limit := loader.MaxDecompressedChartSize; b.unpacked > limit {
+		return reason.New(reason.ArtifactTooLarge,
+			"the chart and its dependencies unpack to more than Helm's limit of %d MiB", limit>>20).
+			WithFix("list what it does not need in .helmignore").Err(nil)
+	}
+	return nil
 }
 
 func (b *chartBudget) unpack(archive []byte) ([]*loader.BufferedFile, error) {
@@ -28,9 +36,9 @@ func (b *chartBudget) unpack(archive []byte) ([]*loader.BufferedFile, error) {
 	if err != nil {
 		return nil, invalidChart(err)
 	}
-	size, _ := io.CopyN(io.Discard, plain, loader.MaxDecompressedChartSize-b.used+1) // Helm reports damage below
-	if b.used += size; b.used > loader.MaxDecompressedChartSize {
-		return nil, chartTooLarge()
+	size, _ := io.CopyN(io.Discard, plain, loader.MaxDecompressedChartSize-b.unpacked+1) // Helm reports damage below
+	if err := b.spend(size); err != nil {
+		return nil, err
 	}
 	files, err := loader.LoadArchiveFiles(bytes.NewReader(archive))
 	if err != nil {
@@ -42,22 +50,49 @@ func (b *chartBudget) unpack(archive []byte) ([]*loader.BufferedFile, error) {
 // check looks at what Helm would decode or unpack in loading the files.
 func (b *chartBudget) check(files []*loader.BufferedFile) error {
 	for _, f := range files {
-		dir, name := path.Split(f.Name)
-		var err error
+		err := checkPathSize(f.Name)
 		switch {
-		case name == chartFile || name == valuesFile || name == "Chart.lock" || strings.HasPrefix(name, "requirements."):
-			if err = yamltext.CheckAliases(f.Data); err != nil {
-				err = invalidChart(fmt.Errorf("%s: %w", f.Name, err))
-			}
-		case path.Base(dir) == "charts" && strings.HasPrefix(dir, "charts/") && path.Ext(name) == ".tgz" && strings.IndexAny(name, "_.") != 0:
-			var inner []*loader.BufferedFile
-			if inner, err = b.unpack(f.Data); err == nil {
-				err = b.check(inner)
-			}
+		case err != nil:
+		case isDecodedByHelm(f.Name):
+			err = b.checkYAML(f)
+		case isPackagedSubchart(f.Name):
+			err = b.checkPackage(f.Data)
 		}
 		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func isDecodedByHelm(file string) bool {
+	name := path.Base(file)
+	return name == chartFile || name == valuesFile || name == "Chart.lock" || strings.HasPrefix(name, "requirements.")
+}
+
+func isPackagedSubchart(file string) bool {
+	dir, name := path.Split(file)
+	inCharts := path.Base(dir) == "charts" && strings.HasPrefix(dir, subchartPrefix)
+	return inCharts && path.Ext(name) == ".tgz" && !isHiddenFromHelm(name)
+}
+
+func (b *chartBudget) checkYAML(f *loader.BufferedFile) error {
+	b.decoded += int64(len(f.Data))
+	if b.decoded > maxChartYAML {
+		return reason.New(reason.ArtifactTooLarge,
+			"the values and metadata of the chart and its dependencies are larger than %d MiB", maxChartYAML>>20).
+			WithFix("move data from values.yaml to other files").Err(nil)
+	}
+	if err := yamltext.CheckAliases(f.Data); err != nil {
+		return invalidChart(fmt.Errorf("%s: %w", f.Name, err))
+	}
+	return nil
+}
+
+func (b *chartBudget) checkPackage(archive []byte) error {
+	files, err := b.unpack(archive)
+	if err != nil {
+		return err
+	}
+	return b.check(files)
 }

@@ -1,6 +1,7 @@
 package artifacts
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -10,53 +11,93 @@ import (
 	"strings"
 
 	"github.com/fluxcd/pkg/sourceignore"
-	"github.com/fluxcd/pkg/sourceignore/gitignore"
+
+	"github.com/tagtide/tagtide/artifacts/internal/ignore"
+	"github.com/tagtide/tagtide/reason"
+)
+
+var (
+	// Git's directory may hold a login, so only a "!" rule gets it pushed.
+	gitDirectoryRule = builtInRules(".git")
+	defaultPushRules = builtInRules(sourceignore.ExcludeVCS, sourceignore.ExcludeExt)
 )
 
 // readDisk lists a directory's files, or one file. Their contents stay where they
-// are. Nil rules leave out Git's own files, media and archives.
-func readDisk(source string, rules []string, limits Limits) (*Tree, error) {
-	if rules == nil {
-		rules = strings.Split(sourceignore.ExcludeVCS+","+sourceignore.ExcludeExt, ",")
+// are. Nil rules leave out Git's own files, media and archives. What is ignored is
+// not listed, so no link can lead to it.
+func readDisk(ctx context.Context, source string, rules []string, limits Limits) (*Tree, error) {
+	f := &filter{builtIn: gitDirectoryRule(), last: defaultPushRules()}
+	if rules != nil {
+		f.last = ignore.Parse(strings.Join(rules, "\n"))
 	}
-	matcher := gitignore.NewMatcher(parseRules([]byte(strings.Join(rules, "\n")), nil))
-	top, err := filepath.EvalSymlinks(source)
+	top, err := filepath.Abs(source)
 	if err != nil {
 		return nil, err
 	}
-	tree, files := newTree(limits), 0
+	top, err = filepath.EvalSymlinks(top)
+	if err != nil {
+		return nil, err
+	}
+	tree, files := NewTree(limits), 0
 	err = filepath.Walk(top, func(file string, info fs.FileInfo, err error) error {
-		if err != nil {
+		if err != nil || file == top && info.IsDir() {
 			return err
 		}
-		name, err := filepath.Rel(top, file)
-		if err != nil {
-			return err
-		}
-		if name = filepath.ToSlash(name); name == root && !info.IsDir() {
+		name := filepath.ToSlash(strings.TrimLeft(strings.TrimPrefix(file, top), string(filepath.Separator)))
+		if file == top {
 			name = filepath.Base(source)
 		}
-		switch {
-		case name == root || matcher.Match(elements(name), info.IsDir()):
-		case info.IsDir():
-			return tree.add(name, entry{})
-		case info.Mode().IsRegular():
-			files++
-			open := func() (io.ReadCloser, error) { return os.Open(file) }
-			return tree.add(name, entry{open: open, size: info.Size(), executable: info.Mode()&0o111 != 0})
+		verdict, err := f.judge(ctx, place{elements: elements(name)}, info.IsDir())
+		if err != nil || verdict.Ignored {
+			return err
 		}
-		return nil
+		n, err := diskNode(top, file, info)
+		if err != nil {
+			return err
+		}
+		if n.kind == regularFile {
+			files++
+		}
+		return tree.add(name, n)
 	})
-	if err == nil && files == 0 {
-		// An empty artifact would make a Kustomization prune everything.
-		err = fmt.Errorf("%s holds no file that the ignore rules keep", source)
+	if err != nil {
+		return nil, err
 	}
-	return tree, err
+	omissions, err := f.apply(ctx, tree, newLinkResolver(tree))
+	switch {
+	case err != nil:
+		return nil, err
+	case len(omissions) > 0:
+		return nil, reason.New(reason.UnsafePath, "%s holds %s, and that cannot be packed", source, omissions[0]).
+			WithFix("put a file in its place, or leave it out with an ignore rule").Err(nil)
+	case files == 0:
+		// An empty artifact would make a Kustomization prune everything.
+		return nil, fmt.Errorf("%s holds no file that the ignore rules keep", source)
+	}
+	return tree, nil
 }
 
-// writeDisk writes the tree into dir. It goes through an os.Root, so a link that
-// is already there cannot lead out of it.
-func (t *Tree) writeDisk(dir string) error {
+// diskNode describes a file below top.
+func diskNode(top, file string, info fs.FileInfo) (*node, error) {
+	switch mode := info.Mode(); {
+	case mode.IsDir():
+		return newDirectory(), nil
+	case mode.IsRegular():
+		open := func() (io.ReadCloser, error) { return os.Open(file) }
+		return &node{kind: regularFile, open: open, size: info.Size(), executable: mode&0o111 != 0}, nil
+	case mode&fs.ModeSymlink == 0:
+		return &node{kind: gap, why: "neither a file nor a directory"}, nil
+	}
+	target, err := os.Readlink(file)
+	if err == nil && strings.HasPrefix(target, top+string(filepath.Separator)) {
+		target, err = filepath.Rel(filepath.Dir(file), target)
+	}
+	return newLink(filepath.ToSlash(target)), err
+}
+
+// writeDisk writes a filtered tree into dir. It goes through an os.Root, so a link
+// that is already there cannot lead out of it.
+func (t *Tree) writeDisk(ctx context.Context, dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
@@ -65,20 +106,20 @@ func (t *Tree) writeDisk(dir string) error {
 		return err
 	}
 	defer top.Close()
-	for _, name := range t.paths() {
-		if err := t.entries[name].create(top, name); err != nil {
-			return err
+	return t.top.walk(ctx, root, func(name string, n *node) error {
+		switch n.kind {
+		case directory:
+			return top.MkdirAll(name, 0o755)
+		case regularFile:
+			return n.create(ctx, top, name)
 		}
-	}
-	return nil
+		return nil
+	})
 }
 
-func (e entry) create(top *os.Root, name string) error {
-	if e.isDir() {
-		return top.MkdirAll(name, 0o755)
-	}
+func (n *node) create(ctx context.Context, top *os.Root, name string) error {
 	mode := fs.FileMode(0o644)
-	if e.executable {
+	if n.executable {
 		mode = 0o755
 	}
 	// Writing into what is there would keep its mode, and change a link's target.
@@ -89,5 +130,5 @@ func (e entry) create(top *os.Root, name string) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(e.copyTo(f), f.Close())
+	return errors.Join(n.copyTo(ctx, f), f.Close())
 }

@@ -1,14 +1,16 @@
 package artifacts
 
 import (
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-git/go-git/v5/plumbing/filemode"
 
@@ -27,28 +29,16 @@ func NewGitClient(dir string) *GitClient { return &GitClient{git.NewCache(dir)} 
 // Close releases the caches.
 func (c *GitClient) Close() error { return c.cache.Close() }
 
-// GitRevision is what a reference points to.
-type GitRevision struct {
+// GitCommit is what a reference points to.
+type GitCommit struct {
 	// Revision is Flux's, such as "main@sha1:…".
 	Revision string
 	// Name is the branch, tag or full reference, if one was asked for.
 	Name string
 	// Commit is a hash. So is Tag, for an annotated tag; otherwise it is empty.
 	Commit, Tag string
-}
-
-// GitCommit is a fetched revision.
-type GitCommit struct {
-	GitRevision
-	// RawCommit and RawTag are the objects as "git cat-file" prints them.
+	// RawCommit and RawTag are the objects as "git cat-file" prints them, once they are fetched.
 	RawCommit, RawTag []byte
-}
-
-// Subject returns the first line of the commit's message.
-func (c GitCommit) Subject() string {
-	_, message, _ := bytes.Cut(c.RawCommit, []byte("\n\n"))
-	subject, _, _ := bytes.Cut(message, []byte("\n"))
-	return string(subject)
 }
 
 // GitOptions select what of a commit goes into the tree.
@@ -64,27 +54,29 @@ type GitOptions struct {
 }
 
 // Resolve asks the remote what ref points to, without fetching it where that can be avoided.
-func (c *GitClient) Resolve(ctx context.Context, remote gitremote.Remote, ref gitremote.Ref, limits Limits) (GitRevision, error) {
+func (c *GitClient) Resolve(
+	ctx context.Context, remote gitremote.Remote, ref gitremote.Ref, limits Limits,
+) (GitCommit, error) {
 	var revision git.Revision
 	err := c.use(ctx, remote, limits, func(repo *git.Repo) (err error) {
 		revision, err = repo.Resolve(ctx, ref)
 		return err
 	})
-	return revisionOf(revision), err
+	return commitOf(revision), err
 }
 
 // Fetch returns the files of the commit that ref points to now. Symbolic links
-// are dropped. Ignore rules are left to [Tree.Ignore].
-func (c *GitClient) Fetch(ctx context.Context, remote gitremote.Remote, ref gitremote.Ref, o GitOptions) (*Tree, GitCommit, error) {
-	w := &checkout{client: c, tree: newTree(o.Limits), options: o}
+// and ignore rules are left to [Tree.Filter].
+func (c *GitClient) Fetch(
+	ctx context.Context, remote gitremote.Remote, ref gitremote.Ref, o GitOptions,
+) (*Tree, GitCommit, error) {
+	w := &checkout{client: c, tree: NewTree(o.Limits), options: o}
 	for _, dir := range o.Sparse {
 		w.sparse = append(w.sparse, strings.TrimLeft(strings.TrimPrefix(dir, "./"), "/"))
 	}
 	commit, err := w.fetch(ctx, remote, ref, root, 0)
-	for _, dir := range w.sparse {
-		if _, found := w.tree.entries[confined(dir)]; !found && err == nil {
-			err = reason.New(reason.NoSuchPath, "sparse checkout dir '%s' does not exist in repository", dir).Err(nil)
-		}
+	if err == nil {
+		err = w.checkSparse()
 	}
 	if err != nil {
 		w.tree.Close()
@@ -105,13 +97,15 @@ func (c *GitClient) use(ctx context.Context, remote gitremote.Remote, limits Lim
 	return err
 }
 
-func revisionOf(r git.Revision) GitRevision {
-	revision := GitRevision{Revision: r.String(), Name: r.Name, Commit: r.Commit.String()}
+func commitOf(r git.Revision) GitCommit {
+	revision := GitCommit{Revision: r.String(), Name: r.Name, Commit: r.Commit.String()}
 	if !r.Tag.IsZero() {
 		revision.Tag = r.Tag.String()
 	}
 	return revision
 }
+
+var errCheckoutTimeout = errors.New("timed out while reading the commit's files; allow more time")
 
 // checkout fills one tree from a repository and its submodules.
 type checkout struct {
@@ -122,7 +116,9 @@ type checkout struct {
 }
 
 // fetch adds a commit's files below dir. depth counts the repositories above it.
-func (w *checkout) fetch(ctx context.Context, remote gitremote.Remote, ref gitremote.Ref, dir string, depth int) (GitCommit, error) {
+func (w *checkout) fetch(
+	ctx context.Context, remote gitremote.Remote, ref gitremote.Ref, dir string, depth int,
+) (GitCommit, error) {
 	var (
 		commit     GitCommit
 		submodules []submodule
@@ -134,7 +130,8 @@ func (w *checkout) fetch(ctx context.Context, remote gitremote.Remote, ref gitre
 		if err != nil {
 			return err
 		}
-		if commit, err = readCommit(repo, revision); err != nil {
+		commit, err = readCommit(repo, revision)
+		if err != nil {
 			return err
 		}
 		if depth == 0 && w.options.Check != nil {
@@ -142,7 +139,9 @@ func (w *checkout) fetch(ctx context.Context, remote gitremote.Remote, ref gitre
 				return err
 			}
 		}
-		submodules, err = w.copyFiles(ctx, repo, revision.Commit, dir)
+		step, cancel := context.WithTimeoutCause(ctx, cmp.Or(remote.Timeout, time.Minute), errCheckoutTimeout)
+		defer cancel()
+		submodules, err = w.copyFiles(step, repo, revision.Commit, dir)
 		return err
 	})
 	if err != nil {
@@ -161,8 +160,9 @@ func (w *checkout) fetch(ctx context.Context, remote gitremote.Remote, ref gitre
 }
 
 func readCommit(repo *git.Repo, revision git.Revision) (commit GitCommit, err error) {
-	commit.GitRevision = revisionOf(revision)
-	if commit.RawCommit, err = repo.Raw(revision.Commit); err == nil && commit.Tag != "" {
+	commit = commitOf(revision)
+	commit.RawCommit, err = repo.Raw(revision.Commit)
+	if err == nil && commit.Tag != "" {
 		commit.RawTag, err = repo.Raw(revision.Tag)
 	}
 	return commit, err
@@ -189,20 +189,10 @@ func (w *checkout) copyFiles(ctx context.Context, repo *git.Repo, commit git.Has
 			return fs.SkipDir
 		case !w.wants(name):
 			return nil
-		case e.Mode == filemode.Symlink:
-			return w.tree.spend(name, 0)
 		case e.Mode == filemode.Submodule:
 			links = append(links, e)
-			fallthrough
-		case e.Mode == filemode.Dir:
-			return w.tree.add(name, entry{})
 		}
-		content, size, err := repo.Blob(e.Hash)
-		if err != nil {
-			return err
-		}
-		defer content.Close()
-		return w.tree.addFile(name, e.Mode == filemode.Executable, size, content)
+		return w.copyEntry(ctx, repo, name, e)
 	})
 	if err != nil || !w.options.Submodules || len(links) == 0 || gitmodules.IsZero() {
 		return nil, err
@@ -212,6 +202,34 @@ func (w *checkout) copyFiles(ctx context.Context, repo *git.Repo, commit git.Has
 		return nil, err
 	}
 	return parseSubmodules(text, links, dir)
+}
+
+func (w *checkout) copyEntry(ctx context.Context, repo *git.Repo, name string, e git.Entry) error {
+	if e.Mode == filemode.Dir || e.Mode == filemode.Submodule {
+		return w.tree.add(name, newDirectory())
+	}
+	content, size, err := repo.Blob(e.Hash)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	if e.Mode != filemode.Symlink {
+		return w.tree.addFile(ctx, name, node{size: size, executable: e.Mode == filemode.Executable}, content)
+	}
+	target, err := io.ReadAll(io.LimitReader(content, maxLinkBytes+1))
+	if err != nil {
+		return err
+	}
+	return w.tree.add(name, newLink(string(target)))
+}
+
+func (w *checkout) checkSparse() error {
+	for _, dir := range w.sparse {
+		if w.tree.find(confined(dir)) == nil {
+			return reason.New(reason.NoSuchPath, "sparse checkout dir '%s' does not exist in repository", dir).Err(nil)
+		}
+	}
+	return nil
 }
 
 // wants reports whether name lies in a sparse directory, or on the way to one.

@@ -2,7 +2,6 @@ package artifacts
 
 import (
 	"cmp"
-	"io"
 
 	"github.com/dustin/go-humanize"
 
@@ -58,8 +57,15 @@ func (l Limits) chart() byteLimit {
 }
 
 func (b byteLimit) refuse(subject string) error {
-	return reason.New(reason.ArtifactTooLarge, "%s exceeds the limit on %s, %s", subject, b.name, humanize.IBytes(uint64(b.max))).
+	limit := humanize.IBytes(uint64(b.max))
+	return reason.New(reason.ArtifactTooLarge, "%s exceeds the limit on %s, %s", subject, b.name, limit).
 		WithFix("make it smaller, or raise %s", b.flag).Err(nil)
+}
+
+// check refuses a size that is past the limit.
+func (b byteLimit) check(size int64, subject string) error {
+	var used int64
+	return b.spend(&used, size, subject)
 }
 
 // spend adds size to *used, unless that would pass the limit.
@@ -81,21 +87,6 @@ func (l Limits) checkFiles(count int, subject string) error {
 
 // fileTooLarge refuses a file that is past a limit which no flag sets.
 func fileTooLarge(name string, limit int64) error {
-	return reason.New(reason.ArtifactTooLarge, "file %q is larger than %d MiB", name, limit>>20).WithFix("make it smaller").Err(nil)
-}
-
-// meter tells seen how many bytes have been read so far. Its error ends the reading.
-type meter struct {
-	io.Reader
-	read int64
-	seen func(read int64) error
-}
-
-func (m *meter) Read(p []byte) (int, error) {
-	n, err := m.Reader.Read(p)
-	m.read += int64(n)
-	if stop := m.seen(m.read); stop != nil {
-		return 0, stop
-	}
-	return n, err
+	return reason.New(reason.ArtifactTooLarge, "file %q is larger than %d MiB", name, limit>>20).
+		WithFix("make it smaller").Err(nil)
 }

@@ -1,16 +1,11 @@
 package artifacts
 
 import (
-	"bufio"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
-
-	ocispec "github.com/opencontainers/image-spec/specs-go/v1"
 
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
@@ -36,20 +31,27 @@ func ParseReference(location string) (repository registry.Repository, reference 
 	return repository, cmp.Or(digest, reference), err
 }
 
-// OCIArtifact is an artifact's manifests, and the one layer that is used.
+// OCIArtifact is an artifact's manifests, and the layers that hold its content.
 type OCIArtifact struct {
 	// Manifests starts with the artifact's own. An index is followed by those it lists.
 	Manifests []registry.Manifest
-	// Layer is the selected layer, and Annotations are those of its manifest.
-	Layer       registry.Descriptor
+	// Layers has at least one layer, and Annotations are those of its manifest.
+	Layers      []registry.Descriptor
 	Annotations map[string]string
+	// LeftOut lists the other layers of the media type that was asked for.
+	LeftOut []Omission
 }
 
-// InspectOCI selects the first layer of mediaType, or the very first if that is
-// empty. Of an index it looks in the first manifest for linux/amd64 or for no
-// platform. It downloads no blob, and refuses an artifact whose blobs would
-// together pass the download limit.
-func InspectOCI(ctx context.Context, remote *registry.Remote, top registry.Manifest, mediaType string, limits Limits) (OCIArtifact, error) {
+// InspectOCI selects among the layers of mediaType, or among all if that is empty.
+// As Flux does, it takes the first. If that one has a title, as "oras push" gives
+// each file, it takes all that have one.
+//
+// Of an index it looks in the first manifest for linux/amd64 or for no platform,
+// or else in the first image. It downloads no blob, and refuses an artifact whose
+// blobs would together pass the download limit.
+func InspectOCI(
+	ctx context.Context, remote *registry.Remote, top registry.Manifest, mediaType string, limits Limits,
+) (OCIArtifact, error) {
 	subject := fmt.Sprintf("artifact %s@%s", remote.Repository(), top.Digest)
 	a := OCIArtifact{Manifests: []registry.Manifest{top}}
 	chosen, total := top, int64(0)
@@ -61,26 +63,58 @@ func InspectOCI(ctx context.Context, remote *registry.Remote, top registry.Manif
 			}
 		}
 		if len(a.Manifests)+len(m.Manifests) > maxManifests || len(m.Layers) > maxLayers {
-			return OCIArtifact{}, reason.New(reason.ArtifactTooLarge, "%s has more than %d manifests, or more than %d layers in one", subject, maxManifests, maxLayers).
+			return OCIArtifact{}, reason.New(reason.ArtifactTooLarge,
+				"%s has more than %d manifests, or more than %d layers in one", subject, maxManifests, maxLayers).
 				WithFix("push its files as one archive").Err(nil)
 		}
-		for _, listed := range m.Manifests {
+		preferred := preferredManifest(m.Manifests)
+		for j, listed := range m.Manifests {
 			child, err := remote.Manifest(ctx, listed.Digest)
 			if err != nil {
 				return OCIArtifact{}, err
 			}
 			a.Manifests = append(a.Manifests, child)
-			if p := listed.Platform; chosen.Digest == m.Digest && (p == nil || p.OS == "linux" && p.Architecture == "amd64") {
+			if chosen.Digest == m.Digest && j == preferred {
 				chosen = child
 			}
 		}
 	}
-	i := slices.IndexFunc(chosen.Layers, func(l registry.Descriptor) bool { return mediaType == "" || l.MediaType == mediaType })
-	if i < 0 {
+	a.Annotations = chosen.Annotations
+	a.Layers, a.LeftOut = selectLayers(chosen.Layers, mediaType)
+	if len(a.Layers) == 0 {
 		return OCIArtifact{}, noLayer(subject, mediaType, chosen.Layers)
 	}
-	a.Layer, a.Annotations = chosen.Layers[i], chosen.Annotations
 	return a, nil
+}
+
+// preferredManifest returns which entry of an index to read, or -1.
+func preferredManifest(listed []registry.Descriptor) int {
+	usual := slices.IndexFunc(listed, func(d registry.Descriptor) bool {
+		return d.Platform == nil || d.Platform.OS == "linux" && d.Platform.Architecture == "amd64"
+	})
+	if usual >= 0 {
+		return usual
+	}
+	// BuildKit lists attestations under the platform unknown/unknown.
+	return slices.IndexFunc(listed, func(d registry.Descriptor) bool { return d.Platform.OS != "unknown" })
+}
+
+func selectLayers(layers []registry.Descriptor, mediaType string) (selected []registry.Descriptor, others []Omission) {
+	for _, layer := range layers {
+		switch {
+		case mediaType != "" && layer.MediaType != mediaType:
+		case len(selected) == 0, isOneOfSeveralFiles(selected[0]) && titleOf(layer) != "":
+			selected = append(selected, layer)
+		case layer.MediaType != provenanceLayerType:
+			others = append(others, Omission{Name: layerName(layer), Why: "a layer after the first"})
+		}
+	}
+	return selected, others
+}
+
+// isOneOfSeveralFiles is false for a layer whose type says that it is the whole content.
+func isOneOfSeveralFiles(layer registry.Descriptor) bool {
+	return titleOf(layer) != "" && layer.MediaType != fluxContentType && layer.MediaType != ChartLayerType
 }
 
 func noLayer(subject, mediaType string, layers []registry.Descriptor) error {
@@ -93,28 +127,4 @@ func noLayer(subject, mediaType string, layers []registry.Descriptor) error {
 	}
 	return reason.New(reason.NoSuchLayer, "failed to find layer with media type '%s' in %s", mediaType, subject).
 		WithFix("it has %q", slices.Compact(types)).Err(nil)
-}
-
-// UnpackLayer reads a layer by what its bytes are, whatever its media type: an
-// archive as for [Unpack], or else one file that is named by the layer's title,
-// as "oras push" makes it. It reads content to its end.
-func UnpackLayer(content io.Reader, layer registry.Descriptor, limits Limits) (*Tree, error) {
-	r := bufio.NewReaderSize(content, 32<<10)
-	head, err := r.Peek(tarBlock)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	title := layer.Annotations[ocispec.AnnotationTitle]
-	if isArchive(head) || title == "" {
-		return Unpack(r, limits)
-	}
-	t := newTree(limits)
-	if err = t.addFile(title, false, layer.Size, r); err == nil {
-		_, err = io.Copy(io.Discard, r)
-	}
-	if err != nil {
-		t.Close()
-		return nil, err
-	}
-	return t, nil
 }

@@ -3,7 +3,7 @@ package artifacts
 import (
 	"archive/tar"
 	"bufio"
-	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"sync"
@@ -13,17 +13,20 @@ import (
 )
 
 // A compressor holds about a megabyte, far more than most artifacts.
-var compressors = sync.Pool{New: func() any { return &compressor{gzip.NewWriter(nil), bufio.NewWriterSize(nil, 32<<10)} }}
+var compressors = sync.Pool{New: func() any {
+	return &compressor{zip: gzip.NewWriter(nil), buffered: bufio.NewWriterSize(nil, 32<<10)}
+}}
 
 type compressor struct {
 	zip      *gzip.Writer
 	buffered *bufio.Writer
 }
 
-// Pack writes the tree as a gzip-compressed tar archive: in lexical order, with
-// no owners or times, and with modes 0750, 0600 and 0700. Equal trees give equal bytes.
-func (t *Tree) Pack(w io.Writer) error {
-	return compress(w, t.writeTar)
+// Pack writes the directories and regular files as a gzip-compressed tar archive:
+// in lexical order, with no owners or times, and with modes 0750, 0600 and 0700.
+// Equal trees give equal bytes.
+func (t *Tree) Pack(ctx context.Context, w io.Writer) error {
+	return compress(w, func(plain io.Writer) error { return t.writeTar(ctx, plain) })
 }
 
 // packedLayer is a packed tree in a temporary file, which Close frees.
@@ -36,7 +39,7 @@ type packedLayer struct {
 
 // packLayer is [Tree.Pack] for a registry, which must know the digest first. It
 // refuses a layer that the same limits would not let anyone download.
-func (t *Tree) packLayer() (*packedLayer, error) {
+func (t *Tree) packLayer(ctx context.Context) (*packedLayer, error) {
 	file, err := scratchFile()
 	if err != nil {
 		return nil, err
@@ -44,14 +47,20 @@ func (t *Tree) packLayer() (*packedLayer, error) {
 	packed, plain := digest.SHA256.Digester(), digest.SHA256.Digester()
 	out := io.NewOffsetWriter(file, 0) // leaves the file at its start, for reading
 	err = compress(io.MultiWriter(out, packed.Hash()), func(w io.Writer) error {
-		return t.writeTar(io.MultiWriter(w, plain.Hash()))
+		return t.writeTar(ctx, io.MultiWriter(w, plain.Hash()))
 	})
-	size, seekErr := out.Seek(0, io.SeekCurrent)
-	if err := cmp.Or(err, seekErr, t.limits.download().spend(new(int64), size, "the artifact")); err != nil {
+	layer := &packedLayer{ReadCloser: file, Digest: packed.Digest(), DiffID: plain.Digest()}
+	if err == nil {
+		layer.Size, err = out.Seek(0, io.SeekCurrent)
+	}
+	if err == nil {
+		err = t.limits.download().check(layer.Size, "the artifact")
+	}
+	if err != nil {
 		file.Close()
 		return nil, err
 	}
-	return &packedLayer{file, size, packed.Digest(), plain.Digest()}, nil
+	return layer, nil
 }
 
 func compress(w io.Writer, write func(io.Writer) error) error {
@@ -69,24 +78,33 @@ func compress(w io.Writer, write func(io.Writer) error) error {
 	return c.buffered.Flush()
 }
 
-func (t *Tree) writeTar(w io.Writer) error {
+func (t *Tree) writeTar(ctx context.Context, w io.Writer) error {
 	tw := tar.NewWriter(w)
-	for _, name := range t.paths() {
-		e := t.entries[name]
-		header := &tar.Header{Typeflag: tar.TypeReg, Name: name, Size: e.size, Mode: 0o600}
-		switch {
-		case e.isDir():
-			header.Typeflag, header.Mode = tar.TypeDir, 0o750
-		case e.executable:
-			header.Mode = 0o700
-		}
-		err := tw.WriteHeader(header)
-		if err == nil && !e.isDir() {
-			err = e.copyTo(tw)
-		}
-		if err != nil {
+	err := t.top.walk(ctx, root, func(name string, n *node) error {
+		if err := n.writeMember(ctx, tw, name); err != nil {
 			return fmt.Errorf("packing %q: %w", name, err)
 		}
+		return nil
+	})
+	if err != nil {
+		return err
 	}
 	return tw.Close()
+}
+
+func (n *node) writeMember(ctx context.Context, tw *tar.Writer, name string) error {
+	if n.kind == directory && !n.unlisted {
+		return tw.WriteHeader(&tar.Header{Typeflag: tar.TypeDir, Name: name, Mode: 0o750})
+	}
+	if n.kind != regularFile {
+		return nil
+	}
+	header := &tar.Header{Typeflag: tar.TypeReg, Name: name, Size: n.size, Mode: 0o600}
+	if n.executable {
+		header.Mode = 0o700
+	}
+	if err := tw.WriteHeader(header); err != nil {
+		return err
+	}
+	return n.copyTo(ctx, tw)
 }

@@ -2,24 +2,31 @@ package artifacts
 
 import (
 	"context"
+	"io"
+	"slices"
 
+	"github.com/tagtide/tagtide/artifacts/internal/ignore"
 	"github.com/tagtide/tagtide/registry"
 )
 
 // PullOptions select what [Pull] unpacks.
 type PullOptions struct {
-	// MediaType selects the first layer of that type; "" is the very first.
+	// MediaType selects among the layers, as in [InspectOCI].
 	MediaType string
 	Limits    Limits
-	// Progress, if set, is told how many of the layer's bytes have been transferred.
+	// Progress, if set, is told how many of the layers' bytes have been transferred.
 	Progress func(done, total int64)
+	// LeftOut, if set, is told of each layer and symbolic link that is not written.
+	LeftOut func(Omission)
 }
 
-// Pull unpacks an artifact's layer into dir, which is made if need be. Files of
-// the same names are replaced and others stay. Nothing is written before the
-// whole layer has passed its digest and the limits. It returns the manifest's
-// descriptor.
-func Pull(ctx context.Context, remote *registry.Remote, tagOrDigest, dir string, o PullOptions) (registry.Descriptor, error) {
+// Pull unpacks an artifact into dir, which is made if need be. Files of the same
+// names are replaced and others stay. Symbolic links become copies. Nothing is
+// written before every layer has passed its digest and the limits. It returns the
+// manifest's descriptor.
+func Pull(
+	ctx context.Context, remote *registry.Remote, tagOrDigest, dir string, o PullOptions,
+) (registry.Descriptor, error) {
 	manifest, err := remote.Manifest(ctx, tagOrDigest)
 	if err != nil {
 		return registry.Descriptor{}, err
@@ -28,15 +35,31 @@ func Pull(ctx context.Context, remote *registry.Remote, tagOrDigest, dir string,
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
-	content, err := remote.Blob(ctx, artifact.Layer)
-	if err != nil {
-		return registry.Descriptor{}, err
+	transfer := progress{report: o.Progress}
+	for _, layer := range artifact.Layers {
+		transfer.total += layer.Size
 	}
-	defer content.Close()
-	tree, err := UnpackLayer(&watched{Reader: content, total: artifact.Layer.Size, report: o.Progress}, artifact.Layer, o.Limits)
+	tree, err := artifact.Unpack(ctx, o.Limits, func(layer registry.Descriptor, read func(io.Reader) error) error {
+		content, err := remote.Blob(ctx, layer)
+		if err != nil {
+			return err
+		}
+		defer content.Close()
+		return read(transfer.watch(content))
+	})
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
 	defer tree.Close()
-	return manifest.Descriptor, tree.writeDisk(dir)
+	keepAll := &filter{builtIn: ignore.Parse(""), last: ignore.Parse("")}
+	omissions, err := keepAll.apply(ctx, tree, newLinkResolver(tree))
+	if err != nil {
+		return registry.Descriptor{}, err
+	}
+	if o.LeftOut != nil {
+		for _, omission := range slices.Concat(artifact.LeftOut, omissions) {
+			o.LeftOut(omission)
+		}
+	}
+	return manifest.Descriptor, tree.writeDisk(ctx, dir)
 }

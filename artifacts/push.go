@@ -28,6 +28,7 @@ type PushOptions struct {
 	// Created defaults to now. With a fixed time, equal files give an equal digest.
 	Created time.Time
 	// Ignore holds gitignore rules. Nil leaves out Git's own files, media and archives.
+	// The directory .git is left out in any case, unless a "!" rule names it.
 	Ignore []string
 	Limits Limits
 	// Progress, if set, is told how many of the layer's bytes have been transferred.
@@ -35,25 +36,31 @@ type PushOptions struct {
 }
 
 // Push packs a directory, or one file, and uploads it under tag in the layout of
-// "flux push artifact". Symbolic links in a directory are left out. It returns
-// the manifest's descriptor.
-func Push(ctx context.Context, remote *registry.Remote, tag, source string, o PushOptions) (registry.Descriptor, error) {
-	tree, err := readDisk(source, o.Ignore, o.Limits)
+// "flux push artifact". A symbolic link is packed as a copy, and refused unless it
+// leads to something else that is packed. It returns the manifest's descriptor.
+func Push(
+	ctx context.Context, remote *registry.Remote, tag, source string, o PushOptions,
+) (registry.Descriptor, error) {
+	tree, err := readDisk(ctx, source, o.Ignore, o.Limits)
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
 	defer tree.Close()
-	packed, err := tree.packLayer()
+	packed, err := tree.packLayer(ctx)
 	if err != nil {
 		return registry.Descriptor{}, err
 	}
 	defer packed.Close()
 	layer := registry.Descriptor{MediaType: fluxContentType, Digest: packed.Digest.String(), Size: packed.Size}
-	if err := remote.PushBlob(ctx, layer, &watched{Reader: packed, total: layer.Size, report: o.Progress}); err != nil {
+	transfer := progress{total: layer.Size, report: o.Progress}
+	if err := remote.PushBlob(ctx, layer, transfer.watch(packed)); err != nil {
 		return registry.Descriptor{}, err
 	}
 	created := cmp.Or(o.Created, time.Now()).UTC().Truncate(time.Second)
-	configJSON, err := json.Marshal(ocispec.Image{Created: &created, RootFS: ocispec.RootFS{Type: "layers", DiffIDs: []digest.Digest{packed.DiffID}}})
+	configJSON, err := json.Marshal(ocispec.Image{
+		Created: &created,
+		RootFS:  ocispec.RootFS{Type: "layers", DiffIDs: []digest.Digest{packed.DiffID}},
+	})
 	if err != nil {
 		return registry.Descriptor{}, err
 	}

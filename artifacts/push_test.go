@@ -63,7 +63,7 @@ func TestPushAndPull(t *testing.T) {
 		dir := directoryOf(t, map[string]string{"mine": "stays", "app/web.yaml": "replaced by a shorter one"})
 		must(artifacts.Pull(ctx, remote, pushed.Digest, dir, artifacts.PullOptions{}))
 		names := must(fs.Glob(os.DirFS(dir), "*"))
-		if got := strings.Join(names, " "); got != "app mine run.sh" || string(must(os.ReadFile(filepath.Join(dir, "app/web.yaml")))) != "web" {
+		if got := strings.Join(names, " "); got != "app link mine run.sh" || string(must(os.ReadFile(filepath.Join(dir, "app/web.yaml")))) != "web" {
 			t.Errorf("directory holds %s", got)
 		}
 		if mode := must(os.Stat(filepath.Join(dir, "run.sh"))).Mode(); mode&0o100 == 0 {
@@ -107,6 +107,18 @@ func TestPushAndPull(t *testing.T) {
 		if got, err := os.ReadFile(filepath.Join(dir, "web.yaml")); string(got) != "web" {
 			t.Errorf("%q, %v", got, err)
 		}
+	})
+	t.Run("no link and no rule gets Git's login pushed", func(t *testing.T) {
+		dir := directoryOf(t, map[string]string{"app.yaml": "", ".git/config": "token"})
+		must(artifacts.Push(ctx, remote, "own", dir, artifacts.PushOptions{Ignore: []string{"*.md"}}))
+		out := t.TempDir()
+		must(artifacts.Pull(ctx, remote, "own", out, artifacts.PullOptions{}))
+		if names := must(fs.Glob(os.DirFS(out), "*")); len(names) != 1 {
+			t.Errorf("the artifact holds %q", names)
+		}
+		must(0, os.Symlink(".git/config", filepath.Join(dir, "link")))
+		_, err := artifacts.Push(ctx, remote, "own", dir, artifacts.PushOptions{})
+		wantRefusal(t, err, reason.UnsafePath, `"link"`)
 	})
 	t.Run("refusals", func(t *testing.T) {
 		if _, err := artifacts.Push(ctx, remote, "none", source, artifacts.PushOptions{Ignore: []string{"*"}}); err == nil {

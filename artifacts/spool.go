@@ -35,7 +35,8 @@ func (s *spool) keep(r io.Reader, size int64) (opener, error) {
 		return openBytes(data), err
 	}
 	_, err = io.CopyN(io.NewOffsetWriter(file, offset), r, size)
-	return func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(file, offset, size)), nil }, err
+	open := func() (io.ReadCloser, error) { return io.NopCloser(io.NewSectionReader(file, offset, size)), nil }
+	return open, err
 }
 
 // reserve returns a place in the file, or a nil file if memory has room.
@@ -47,7 +48,8 @@ func (s *spool) reserve(size int64) (file *os.File, offset int64, err error) {
 		return nil, 0, nil
 	}
 	if s.file == nil {
-		if s.file, err = scratchFile(); err != nil {
+		s.file, err = scratchFile()
+		if err != nil {
 			return nil, 0, err
 		}
 	}

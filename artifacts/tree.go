@@ -1,9 +1,11 @@
 package artifacts
 
 import (
-	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"path"
 	"slices"
@@ -13,172 +15,216 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// root is the path of a tree's top directory.
-const root = "."
-
-// A Tree holds directories and regular files, and nothing else. Close it to
-// free its temporary file. It is not safe for concurrent use.
+// A Tree holds the files of one artifact. Fill it, call [Tree.Filter], and pack
+// it. Close it to free its temporary file. It is not safe for concurrent use.
 type Tree struct {
 	limits Limits
 	spool  spool
 
-	mu      sync.Mutex // a bucket's objects arrive side by side
-	entries map[string]entry
-	count   int
-	bytes   int64
+	mu    sync.Mutex // a bucket's objects arrive side by side
+	top   *node
+	count int
+	bytes int64
 }
 
-// entry is a file, or a directory if open is nil.
-type entry struct {
+type nodeKind int
+
+const (
+	directory nodeKind = iota
+	regularFile
+	symlink
+	// gap stands where content is missing, such as a link that leads nowhere.
+	gap
+)
+
+// A node is what lies at one path of a tree.
+type node struct {
+	kind nodeKind
+
+	// A directory has children. It is unlisted if it is ignored, but holds something that is not.
+	parent   *node
+	children map[string]*node
+	unlisted bool
+
+	// A regular file has content. Two files of different origins must not share a path.
 	open       opener
 	size       int64
 	executable bool
+	origin     string
+
+	target string // of a symlink
+	why    string // of a gap
 }
 
-func (e entry) isDir() bool { return e.open == nil }
+func newDirectory() *node { return &node{kind: directory, children: map[string]*node{}} }
 
-func (e entry) copyTo(w io.Writer) error {
-	r, err := e.open()
+func (n *node) is(kind nodeKind) bool { return n != nil && n.kind == kind }
+
+func (n *node) names() []string { return slices.Sorted(maps.Keys(n.children)) }
+
+func (n *node) setChild(name string, child *node) {
+	if child.kind == directory {
+		child.parent = n
+	}
+	n.children[name] = child
+}
+
+func (n *node) copyTo(ctx context.Context, w io.Writer) error {
+	r, err := n.open()
 	if err != nil {
 		return err
 	}
 	defer r.Close()
-	_, err = io.Copy(w, r)
+	_, err = io.Copy(w, until(ctx, r))
 	return err
 }
 
-func newTree(limits Limits) *Tree {
-	return &Tree{limits: limits, entries: map[string]entry{root: {}}}
+// read returns the content of a regular file of at most limit bytes.
+func (n *node) read(name string, limit int64) ([]byte, error) {
+	if n.size > limit {
+		return nil, fileTooLarge(name, limit)
+	}
+	r, err := n.open()
+	if err != nil {
+		return nil, err
+	}
+	defer r.Close()
+	return io.ReadAll(r)
 }
+
+// walk visits n, which lies at name, and all below it in lexical order. For a
+// directory, visit may return [fs.SkipDir].
+func (n *node) walk(ctx context.Context, name string, visit func(name string, n *node) error) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	err := visit(name, n)
+	if errors.Is(err, fs.SkipDir) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	for _, child := range n.names() {
+		if err := n.children[child].walk(ctx, path.Join(name, child), visit); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// NewTree returns an empty tree.
+func NewTree(limits Limits) *Tree { return &Tree{limits: limits, top: newDirectory()} }
 
 // Close frees what the tree holds.
 func (t *Tree) Close() { t.spool.close() }
 
-// localPath cleans name, and refuses one that leaves the tree.
-func localPath(name string) (string, error) {
-	if path.IsAbs(name) || slices.Contains(strings.Split(name, "/"), "..") {
-		return "", reason.New(reason.UnsafePath, "path %q leaves the archive", name).
-			WithFix("use only relative paths without '..'").Err(nil)
+// find returns the node at a clean path, the gap on the way to it, or nil. It follows no link.
+func (t *Tree) find(name string) *node {
+	n := t.top
+	for _, element := range elements(name) {
+		n = n.children[element]
+		if n == nil || n.kind == gap {
+			break
+		}
 	}
-	return path.Clean(name), nil
+	return n
 }
 
-// confined resolves a path that a user wrote as if the tree were the whole file
-// system: "/a", "./a" and "../a" all name "a".
-func confined(name string) string {
-	return cmp.Or(path.Clean("/" + name)[1:], root)
-}
-
-// below returns name relative to dir, if it is dir or lies in it.
-func below(dir, name string) (string, bool) {
-	switch dir {
-	case root:
-		return name, true
-	case name:
-		return root, true
-	}
-	return strings.CutPrefix(name, dir+"/")
-}
-
-// addFile copies size bytes from r into the tree.
-func (t *Tree) addFile(name string, executable bool, size int64, r io.Reader) error {
-	if err := t.spend(name, size); err != nil {
+// addFile adds a regular file, whose content it copies from r.
+func (t *Tree) addFile(ctx context.Context, name string, file node, r io.Reader) error {
+	if err := t.spend(name, &file); err != nil {
 		return err
 	}
-	open, err := t.spool.keep(r, size)
+	open, err := t.spool.keep(until(ctx, r), file.size)
 	if err != nil {
-		return fmt.Errorf("unpacking %q: %w", name, err)
+		return fmt.Errorf("unpacking %.200q: %w", name, err)
 	}
-	return t.put(name, entry{open: open, size: size, executable: executable})
+	file.kind, file.open = regularFile, open
+	return t.put(name, &file)
 }
 
-// add adds a directory, or a file whose content is kept elsewhere.
-func (t *Tree) add(name string, e entry) error {
-	if err := t.spend(name, e.size); err != nil {
+// add adds anything but a file whose content has yet to be read.
+func (t *Tree) add(name string, n *node) error {
+	if err := t.spend(name, n); err != nil {
 		return err
 	}
-	return t.put(name, e)
+	return t.put(name, n)
 }
 
-// spend counts one entry against the limits, before its bytes are read.
-func (t *Tree) spend(name string, size int64) error {
+// spend counts one node against the limits, before its bytes are read.
+func (t *Tree) spend(name string, n *node) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	// Paths are held in memory, so a very long one counts several times.
-	if t.count += len(name) / 256; path.Clean(name) != root {
-		t.count++
+	if path.Clean(name) != root {
+		if err := t.countPath(len(name) + len(n.target)); err != nil {
+			return err
+		}
 	}
-	return cmp.Or(t.limits.checkFiles(t.count, "the artifact"), t.limits.unpacked().spend(&t.bytes, size, "the artifact"))
+	return t.limits.unpacked().spend(&t.bytes, n.size, "the artifact")
 }
 
-// put sets an entry and makes its parents. A later file replaces an earlier one.
-func (t *Tree) put(name string, e entry) error {
+// countPath counts a long path several times, since it costs memory and a longer header.
+func (t *Tree) countPath(length int) error {
+	t.count += 1 + length/256
+	return t.limits.checkFiles(t.count, "the artifact")
+}
+
+// put sets a node and makes its parents. A later file replaces an earlier one.
+func (t *Tree) put(name string, n *node) error {
 	name, err := localPath(name)
 	if err != nil {
 		return err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for {
-		old, exists := t.entries[name]
-		if exists && old.isDir() != e.isDir() {
-			return reason.New(reason.InvalidArchive, "path %q is both a file and a directory", name).
-				WithFix("rename one of them").Err(nil)
+	if name == root {
+		if n.kind != directory {
+			return fileAndDirectory(name)
 		}
-		t.entries[name] = e
-		if exists {
-			return nil
-		}
-		name, e = path.Dir(name), entry{}
-		if _, exists := t.entries[name]; !exists {
-			t.count++
-			if err := t.limits.checkFiles(t.count, "the artifact"); err != nil {
-				return err
-			}
-		}
+		return nil
 	}
-}
-
-// paths returns every path in the order of a lexical walk, the root first.
-func (t *Tree) paths() []string {
-	return slices.SortedFunc(maps.Keys(t.entries), walkOrder)
-}
-
-// walkOrder compares paths element by element, so that "a/b" comes before "a.txt".
-func walkOrder(a, b string) int {
-	if a == root {
-		a = ""
-	}
-	if b == root {
-		b = ""
-	}
-	for i := range min(len(a), len(b)) {
-		switch {
-		case a[i] == b[i]:
-		case a[i] == '/':
-			return -1
-		case b[i] == '/':
-			return 1
-		default:
-			return cmp.Compare(a[i], b[i])
-		}
-	}
-	return cmp.Compare(len(a), len(b))
-}
-
-// readFile returns the content of a file of at most limit bytes.
-func (t *Tree) readFile(name string, limit int64) ([]byte, error) {
-	e := t.entries[name]
-	if e.isDir() {
-		return nil, reason.New(reason.NoSuchPath, "no file at %q", name).Err(nil)
-	}
-	if e.size > limit {
-		return nil, fileTooLarge(name, limit)
-	}
-	r, err := e.open()
+	parent, err := t.makeParents(name)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	defer r.Close()
-	return io.ReadAll(r)
+	switch old := parent.children[path.Base(name)]; {
+	case old.is(directory) && n.is(directory):
+		return nil
+	case old.is(directory), old.is(regularFile) && n.is(directory):
+		return fileAndDirectory(name)
+	case old.is(regularFile) && n.is(regularFile) && old.origin != n.origin:
+		return reason.New(reason.InvalidArchive, "%s and %s both hold %q", old.origin, n.origin, name).
+			WithFix("rename one of the two files, or leave one out").Err(nil)
+	}
+	parent.setChild(path.Base(name), n)
+	return nil
+}
+
+// makeParents returns the directory that holds name. A link on the way is replaced.
+func (t *Tree) makeParents(name string) (*node, error) {
+	dir, end := t.top, 0
+	for {
+		length := strings.IndexByte(name[end:], '/')
+		if length < 0 {
+			return dir, nil
+		}
+		element := name[end : end+length]
+		end += length + 1
+		if dir.children[element].is(regularFile) {
+			return nil, fileAndDirectory(name[:end-1])
+		}
+		if !dir.children[element].is(directory) {
+			if err := t.countPath(end); err != nil {
+				return nil, err
+			}
+			dir.setChild(element, newDirectory())
+		}
+		dir = dir.children[element]
+	}
+}
+
+func fileAndDirectory(name string) error {
+	return reason.New(reason.InvalidArchive, "path %q is both a file and a directory", name).
+		WithFix("rename one of them").Err(nil)
 }

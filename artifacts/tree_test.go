@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -58,20 +59,40 @@ func gzipped(data []byte) []byte {
 	return packed.Bytes()
 }
 
+func link(name, target string) member {
+	return member{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target}}
+}
+
+func unpack(archive io.Reader, limits artifacts.Limits) (*artifacts.Tree, error) {
+	tree := artifacts.NewTree(limits)
+	if err := tree.AddArchive(context.Background(), archive, artifacts.ArchiveOptions{}); err != nil {
+		tree.Close()
+		return nil, err
+	}
+	return tree, nil
+}
+
+func unpackLayer(content []byte, title string, limits artifacts.Limits) (*artifacts.Tree, error) {
+	layer := registry.Describe("application/vnd.oci.image.layer.v1.tar+gzip", content)
+	layer.Annotations = map[string]string{"org.opencontainers.image.title": title}
+	fetch := func(_ registry.Descriptor, read func(io.Reader) error) error { return read(bytes.NewReader(content)) }
+	return artifacts.OCIArtifact{Layers: []registry.Descriptor{layer}}.Unpack(context.Background(), limits, fetch)
+}
+
 func treeOf(t testing.TB, files map[string]string) *artifacts.Tree {
 	t.Helper()
 	var members []member
 	for name, content := range files {
 		members = append(members, file(name, content))
 	}
-	tree := must(artifacts.Unpack(bytes.NewReader(tarOf(members...)), artifacts.Limits{}))
+	tree := must(unpack(bytes.NewReader(tarOf(members...)), artifacts.Limits{}))
 	t.Cleanup(tree.Close)
 	return tree
 }
 
 func pack(tree *artifacts.Tree) []byte {
 	var packed bytes.Buffer
-	must(0, tree.Pack(&packed))
+	must(0, tree.Pack(context.Background(), &packed))
 	return packed.Bytes()
 }
 
@@ -113,7 +134,7 @@ func wantRefusal(t *testing.T, err error, code reason.Code, text string) {
 func TestPackHasFluxsLayout(t *testing.T) {
 	script := file("./a/run.sh", "#!/bin/sh")
 	script.Mode = 0o4755
-	tree := must(artifacts.Unpack(bytes.NewReader(tarOf(
+	tree := must(unpack(bytes.NewReader(tarOf(
 		member{Header: tar.Header{Typeflag: tar.TypeXGlobalHeader, Name: "pax_global_header", PAXRecords: map[string]string{"comment": "x"}}},
 		file("a.txt", "old"), file("a.txt", "new"), script, file("-first", ""), file("café ü.yaml", "é"),
 		member{Header: tar.Header{Typeflag: tar.TypeDir, Name: "empty/"}},
@@ -144,7 +165,7 @@ func TestEqualFilesPackToEqualBytes(t *testing.T) {
 			for _, name := range rapid.Permutation(slices.Sorted(maps.Keys(files))).Draw(t, "order") {
 				members = append(members, file(name, files[name]))
 			}
-			tree := must(artifacts.Unpack(bytes.NewReader(tarOf(members...)), artifacts.Limits{}))
+			tree := must(unpack(bytes.NewReader(tarOf(members...)), artifacts.Limits{}))
 			packed[i] = pack(tree)
 			tree.Close()
 		}
@@ -164,7 +185,7 @@ func TestOnlyLargeTreesNeedTheDisk(t *testing.T) {
 
 	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
 	wantNames(t, pack(treeOf(t, map[string]string{"small": "x"})), "small")
-	if _, err := artifacts.Unpack(bytes.NewReader(tarOf(file("large", string(large)))), artifacts.Limits{}); err == nil {
+	if _, err := unpack(bytes.NewReader(tarOf(file("large", string(large)))), artifacts.Limits{}); err == nil {
 		t.Error("a large tree was held in memory")
 	}
 }
@@ -188,6 +209,8 @@ func TestUnpackRefuses(t *testing.T) {
 		"absolute":       {archive: tarOf(file("/etc/x", "")), code: reason.UnsafePath},
 		"backslashes":    {archive: tarOf(file(`..\x`, "")), code: reason.UnsafePath},
 		"hard link out":  {archive: tarOf(member{Header: tar.Header{Typeflag: tar.TypeLink, Name: "x", Linkname: "../secret"}}), code: reason.UnsafePath},
+		"deep":           {archive: tarOf(file(strings.Repeat("d/", 10_000)+"a", "")), code: reason.ArtifactTooLarge, text: "256"},
+		"long":           {archive: tarOf(file(strings.Repeat("d", 3073), "")), code: reason.ArtifactTooLarge, text: "3072"},
 		"device":         {archive: tarOf(member{Header: tar.Header{Typeflag: tar.TypeChar, Name: "tty"}}), code: reason.InvalidArchive, text: "tty"},
 		"file as parent": {archive: tarOf(file("a", ""), file("a/b", "")), code: reason.InvalidArchive, text: "both"},
 		"text":           {archive: bytes.Repeat([]byte("kind: ConfigMap\n"), 100), code: reason.InvalidArchive},
@@ -197,17 +220,17 @@ func TestUnpackRefuses(t *testing.T) {
 		"bytes":          {tarOf(file("a", "123"), file("b", "456")), artifacts.Limits{UnpackedBytes: 5}, reason.ArtifactTooLarge, "--max-unpacked-bytes"},
 		"files":          {tarOf(file("a", ""), file("b", ""), file("c", "")), artifacts.Limits{Files: 2}, reason.ArtifactTooLarge, "--max-files"},
 		"parents":        {tarOf(file("a/b/c/d", "")), artifacts.Limits{Files: 3}, reason.ArtifactTooLarge, "--max-files"},
-		"dropped links":  {tarOf(symlink, symlink, symlink), artifacts.Limits{Files: 2}, reason.ArtifactTooLarge, "--max-files"},
+		"links":          {tarOf(symlink, symlink, symlink), artifacts.Limits{Files: 2}, reason.ArtifactTooLarge, "--max-files"},
 		"headers only":   {tarOf(padding), artifacts.Limits{Files: 1, UnpackedBytes: 1}, reason.ArtifactTooLarge, "--max-unpacked-bytes"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			_, err := artifacts.Unpack(bytes.NewReader(c.archive), c.limits)
+			_, err := unpack(bytes.NewReader(c.archive), c.limits)
 			wantRefusal(t, err, c.code, c.text)
 		})
 	}
 
 	exact := tarOf(member{Header: tar.Header{Typeflag: tar.TypeDir, Name: "./"}}, file("a/b", "123"), file("a/c", "45"))
-	if _, err := artifacts.Unpack(bytes.NewReader(exact), artifacts.Limits{Files: 3, UnpackedBytes: 5}); err != nil {
+	if _, err := unpack(bytes.NewReader(exact), artifacts.Limits{Files: 3, UnpackedBytes: 5}); err != nil {
 		t.Errorf("an archive exactly at the limits: %v", err)
 	}
 }
@@ -220,9 +243,7 @@ func TestLayerIsUnpackedByItsBytes(t *testing.T) {
 		"zstd": must(zstd.NewWriter(nil)).EncodeAll(plain, nil),
 		"file": []byte("kind: ConfigMap"),
 	} {
-		d := registry.Describe("application/vnd.oci.image.layer.v1.tar+gzip", layer)
-		d.Annotations = map[string]string{"org.opencontainers.image.title": "app.yaml"}
-		tree, err := artifacts.UnpackLayer(bytes.NewReader(layer), d, artifacts.Limits{})
+		tree, err := unpackLayer(layer, "app.yaml", artifacts.Limits{})
 		if err != nil {
 			t.Fatalf("%s: %v", name, err)
 		}
@@ -231,8 +252,7 @@ func TestLayerIsUnpackedByItsBytes(t *testing.T) {
 		}
 	}
 
-	escaping := registry.Descriptor{Size: 1, Annotations: map[string]string{"org.opencontainers.image.title": "../x"}}
-	_, err := artifacts.UnpackLayer(strings.NewReader("x"), escaping, artifacts.Limits{})
+	_, err := unpackLayer([]byte("x"), "../x", artifacts.Limits{})
 	wantRefusal(t, err, reason.UnsafePath, "../x")
 }
 
@@ -255,7 +275,7 @@ func TestIgnore(t *testing.T) {
 			all := maps.Clone(files)
 			maps.Copy(all, c.ignoreFiles)
 			tree := treeOf(t, all)
-			must(0, tree.Ignore(c.rules))
+			must(tree.Filter(t.Context(), c.rules))
 			wantNames(t, pack(tree), c.want)
 		})
 	}
@@ -264,36 +284,79 @@ func TestIgnore(t *testing.T) {
 func TestIgnoreFilesAreBoundedTogether(t *testing.T) {
 	rules := strings.Repeat("# padding\n", 60_000)
 	tree := treeOf(t, map[string]string{"a/.sourceignore": rules, "b/.sourceignore": rules})
-	wantRefusal(t, tree.Ignore(""), reason.ArtifactTooLarge, "b/.sourceignore")
+	_, err := tree.Filter(t.Context(), "")
+	wantRefusal(t, err, reason.ArtifactTooLarge, "b/.sourceignore")
 }
 
 func TestInclude(t *testing.T) {
 	other := tarOf(file("base/a.yaml", "a"), file("base/sub/b.yaml", "b"), file("basement", "c"))
 	tree := treeOf(t, map[string]string{"own.yaml": ""})
-	must(0, tree.Include(bytes.NewReader(other), "./base/", "/lib"))
-	must(0, tree.Include(bytes.NewReader(other), "basement", "x/renamed"))
+	include := func(from, to string) error {
+		return tree.AddArchive(t.Context(), bytes.NewReader(other), artifacts.ArchiveOptions{From: from, To: to})
+	}
+	must(0, include("./base/", "/lib"))
+	must(0, include("basement", "x/renamed"))
 	wantNames(t, pack(tree), "lib/a.yaml lib/sub/b.yaml own.yaml x/renamed")
 
-	wantRefusal(t, tree.Include(bytes.NewReader(other), "none", "x"), reason.NoSuchPath, "none")
-	wantRefusal(t, tree.Include(bytes.NewReader(other), "", "../x"), reason.UnsafePath, "../x")
+	wantRefusal(t, include("none", "x"), reason.NoSuchPath, "none")
+	wantRefusal(t, include("", "../x"), reason.UnsafePath, "../x")
 }
 
+func TestAnEndedContextStopsEveryStep(t *testing.T) {
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	tree := treeOf(t, chartFiles("app", "app", "1.0.0", ""))
+	_, filterErr := tree.Filter(ended, "")
+	_, chartErr := tree.BuildChart(ended, "app", artifacts.ChartOptions{})
+	for step, err := range map[string]error{
+		"unpack": tree.AddArchive(ended, bytes.NewReader(tarOf(file("a", ""))), artifacts.ArchiveOptions{}),
+		"filter": filterErr, "chart": chartErr, "pack": tree.Pack(ended, io.Discard),
+	} {
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("%s: %v", step, err)
+		}
+	}
+}
+
+// FuzzUnpack takes its input through every reader of archives: as a layer, as a
+// source of charts, and as a chart's package.
 func FuzzUnpack(f *testing.F) {
-	f.Add(tarOf(file("a/b", "x"), file(".sourceignore", "b")))
-	f.Add(gzipped(tarOf(file("../a", "x"))))
-	f.Fuzz(func(t *testing.T, archive []byte) {
-		tree, err := artifacts.Unpack(bytes.NewReader(archive), artifacts.Limits{UnpackedBytes: 1 << 20, Files: 100})
+	chart := []member{
+		file("c/Chart.yaml", `{name: c, version: 1.0.0, dependencies: [{name: d, alias: e, repository: "file://../d"}]}`),
+		file("d/Chart.yaml", "{name: d, version: 1.0.0}"), file("c/.helmignore", "x"), link("c/charts/d", "../../d"),
+	}
+	hardLink := member{Header: tar.Header{Typeflag: tar.TypeLink, Name: "h", Linkname: "a/b"}}
+	files := tarOf(file("a/b", "x"), file(".sourceignore", "b\n!l/*"), link("l", "a"), link("a/up", ".."), hardLink)
+	for _, seed := range [][]byte{files, tarOf(chart...), gzipped(files), must(zstd.NewWriter(nil)).EncodeAll(files, nil)} {
+		f.Add(seed, "")
+	}
+	f.Add([]byte("kind: ConfigMap"), "a/app.yaml")
+	f.Fuzz(func(t *testing.T, content []byte, title string) {
+		_, _ = artifacts.BuildChart(content, artifacts.ChartOptions{Version: "1.0.0"}) // it must only not panic
+		limits := artifacts.Limits{UnpackedBytes: 1 << 20, Files: 100}
+		tree, err := unpackLayer(content, title, limits)
 		if err != nil {
 			return
 		}
 		defer tree.Close()
-		var packed bytes.Buffer
-		if tree.Ignore("") != nil || tree.Pack(&packed) != nil {
+		if _, err := tree.Filter(t.Context(), ""); err != nil {
 			return
 		}
-		for _, m := range membersOf(packed.Bytes()) {
-			if !filepath.IsLocal(m.Name) {
-				t.Fatalf("%q leaves the archive", m.Name)
+		packed := pack(tree)
+		for _, m := range membersOf(packed) {
+			refused := strings.Contains(m.Name, `\`) || strings.Contains(m.Name, "../")
+			if refused || !filepath.IsLocal(m.Name) || m.Typeflag != tar.TypeReg && m.Typeflag != tar.TypeDir {
+				t.Fatalf("a consumer would refuse %q", m.Name)
+			}
+		}
+		again := must(unpack(bytes.NewReader(packed), artifacts.Limits{}))
+		defer again.Close()
+		if !maps.Equal(filesOf(pack(again)), filesOf(packed)) {
+			t.Fatal("the artifact does not unpack to its own files")
+		}
+		if built, err := tree.BuildChart(t.Context(), "c", artifacts.ChartOptions{}); err == nil {
+			if _, err := artifacts.BuildChart(built.Archive, artifacts.ChartOptions{}); err != nil {
+				t.Fatalf("Helm cannot load the package: %v", err)
 			}
 		}
 	})

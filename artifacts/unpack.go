@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -27,47 +28,130 @@ var (
 	zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
 )
 
-// Unpack reads a tar archive that is plain or compressed with gzip or zstd.
-// Symbolic links are dropped; a path that leaves the archive is refused.
-func Unpack(archive io.Reader, limits Limits) (*Tree, error) {
-	t := newTree(limits)
-	if err := t.Include(archive, root, root); err != nil {
-		t.Close()
-		return nil, err
-	}
-	return t, nil
+// ArchiveOptions say what [Tree.AddArchive] copies. The zero value copies all of it.
+type ArchiveOptions struct {
+	// From is a file or directory of the archive, and To is its path in the tree.
+	From, To string
+	// LeftOut is what [Tree.Filter] returned for the archive. The tree then knows what it lacks.
+	LeftOut []Omission
 }
 
-// Include copies the file or directory from, in an archive as for [Unpack], to
-// the path to in the tree. It reads the archive to its end, so that a reader
-// which checks a digest has its say.
-func (t *Tree) Include(archive io.Reader, from, to string) error {
-	from, err := localPath(strings.TrimLeft(from, "/"))
+// AddArchive copies from a tar archive that is plain or compressed with gzip or
+// zstd. A path that leaves the archive is refused. It reads the archive to its
+// end, so that a reader which checks a digest has its say.
+func (t *Tree) AddArchive(ctx context.Context, archive io.Reader, o ArchiveOptions) error {
+	from, err := localPath(strings.TrimLeft(o.From, "/"))
 	if err != nil {
 		return err
 	}
-	if to, err = localPath(strings.TrimLeft(to, "/")); err != nil {
+	to, err := localPath(strings.TrimLeft(o.To, "/"))
+	if err != nil {
 		return err
 	}
-	raw := bufio.NewReaderSize(archive, 32<<10)
+	u := &unpacker{tree: t, from: from, to: to}
+	if err := u.unpack(ctx, archive); err != nil {
+		return err
+	}
+	for _, omission := range o.LeftOut {
+		name, wanted := u.place(omission.Name)
+		if !wanted || t.find(name) != nil {
+			continue
+		}
+		if err := t.add(name, &node{kind: gap, why: omission.Why}); err != nil {
+			return err
+		}
+	}
+	if from != root && !u.found {
+		return reason.New(reason.NoSuchPath, "the archive holds nothing at %q", from).Err(nil)
+	}
+	return nil
+}
+
+// unpacker copies what one archive has at from, to a path of a tree.
+type unpacker struct {
+	tree     *Tree
+	from, to string
+	// origin names the archive, if it must not replace another one's files.
+	origin string
+	found  bool
+}
+
+// place returns where a path of the archive belongs in the tree.
+func (u *unpacker) place(name string) (string, bool) {
+	rel, ok := below(u.from, path.Clean(name))
+	return path.Join(u.to, rel), ok
+}
+
+func (u *unpacker) unpack(ctx context.Context, archive io.Reader) error {
+	raw := bufio.NewReaderSize(until(ctx, archive), 32<<10)
 	plain, err := decompress(raw)
 	if err != nil {
 		return unreadable(err)
 	}
 	defer plain.Close()
 	// Headers hold no file's bytes, yet they too must end somewhere.
-	limits := t.limits.WithDefaults()
-	bounded := &meter{Reader: plain, seen: func(read int64) error {
-		if read-limits.UnpackedBytes > int64(limits.Files+16)*4*tarBlock {
+	limits := u.tree.limits.WithDefaults()
+	headerBytes := int64(limits.Files+16) * 4 * tarBlock
+	members := tar.NewReader(&meter{Reader: until(ctx, plain), seen: func(read int64) error {
+		if read-limits.UnpackedBytes > headerBytes {
 			return limits.unpacked().refuse("the artifact")
 		}
 		return nil
-	}}
-	if err := t.readTar(tar.NewReader(bounded), from, to); err != nil {
-		return err
+	}})
+	for {
+		header, err := members.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return unreadable(err)
+		}
+		if err := u.addMember(ctx, header, members); err != nil {
+			return err
+		}
 	}
 	_, err = io.Copy(io.Discard, raw)
 	return err
+}
+
+func (u *unpacker) addMember(ctx context.Context, header *tar.Header, content io.Reader) error {
+	if header.Typeflag == tar.TypeXGlobalHeader {
+		return nil
+	}
+	// A consumer on Windows would take a backslash for a separator.
+	if _, err := localPath(strings.ReplaceAll(header.Name, `\`, "/")); err != nil {
+		return err
+	}
+	name, wanted := u.place(header.Name)
+	if !wanted {
+		return nil
+	}
+	u.found = true
+	switch header.Typeflag {
+	case tar.TypeDir:
+		return u.tree.add(name, newDirectory())
+	case tar.TypeReg, tar.TypeGNUSparse:
+		file := node{size: header.Size, executable: header.Mode&0o111 != 0, origin: u.origin}
+		return u.tree.addFile(ctx, name, file, content)
+	case tar.TypeSymlink:
+		return u.tree.add(name, newLink(header.Linkname))
+	case tar.TypeLink:
+		return u.addHardLink(name, header.Linkname)
+	}
+	return reason.New(reason.InvalidArchive, "%q is neither a file nor a directory", header.Name).
+		WithFix("leave it out of the archive").Err(nil)
+}
+
+// addHardLink adds a copy of an earlier member.
+func (u *unpacker) addHardLink(name, target string) error {
+	placed, wanted := u.place(target)
+	original := u.tree.find(placed)
+	if !wanted || original == nil || original.kind == directory {
+		return reason.New(reason.UnsafePath,
+			"hard link %q points to %.200q, which is not a file in the archive", name, target).
+			WithFix("archive the file itself").Err(nil)
+	}
+	return u.tree.add(name, new(*original))
 }
 
 func decompress(r *bufio.Reader) (io.ReadCloser, error) {
@@ -87,72 +171,15 @@ func decompress(r *bufio.Reader) (io.ReadCloser, error) {
 	return io.NopCloser(r), nil
 }
 
-// isArchive reports whether head, the first block of a stream, starts one that Unpack reads.
-func isArchive(head []byte) bool {
-	const magicOffset = 257
-	return bytes.HasPrefix(head, gzipMagic) || bytes.HasPrefix(head, zstdMagic) ||
-		len(head) == tarBlock && bytes.HasPrefix(head[magicOffset:], []byte("ustar"))
-}
-
-func (t *Tree) readTar(tr *tar.Reader, from, to string) error {
-	// place returns where a path of the archive belongs in the tree.
-	place := func(name string) (string, bool) {
-		rel, ok := below(from, path.Clean(name))
-		return path.Join(to, rel), ok
+// startsArchive reports whether head, the start of a stream, is that of a tar archive.
+func startsArchive(head []byte) bool {
+	plain, err := decompress(bufio.NewReader(bytes.NewReader(head)))
+	if err != nil {
+		return false
 	}
-	found := from == root
-	for {
-		header, err := tr.Next()
-		if errors.Is(err, io.EOF) {
-			break
-		}
-		if err != nil {
-			return unreadable(err)
-		}
-		if header.Typeflag == tar.TypeXGlobalHeader {
-			continue
-		}
-		// A consumer on Windows would take a backslash for a separator.
-		if _, err := localPath(strings.ReplaceAll(header.Name, `\`, "/")); err != nil {
-			return err
-		}
-		name, wanted := place(header.Name)
-		if !wanted {
-			continue
-		}
-		found = true
-		switch header.Typeflag {
-		case tar.TypeDir:
-			err = t.add(name, entry{})
-		case tar.TypeReg, tar.TypeGNUSparse:
-			err = t.addFile(name, header.Mode&0o111 != 0, header.Size, tr)
-		case tar.TypeSymlink:
-			err = t.spend(name, 0)
-		case tar.TypeLink:
-			target, _ := place(header.Linkname)
-			err = t.addLink(name, target)
-		default:
-			err = reason.New(reason.InvalidArchive, "%q is neither a file nor a directory", header.Name).
-				WithFix("leave it out of the archive").Err(nil)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	if !found {
-		return reason.New(reason.NoSuchPath, "the archive holds nothing at %q", from).Err(nil)
-	}
-	return nil
-}
-
-// addLink adds a hard link as a copy.
-func (t *Tree) addLink(name, target string) error {
-	e := t.entries[target]
-	if e.isDir() {
-		return reason.New(reason.UnsafePath, "hard link %q points to %q, which is not a file in the archive", name, target).
-			WithFix("archive the file itself").Err(nil)
-	}
-	return t.add(name, e)
+	defer plain.Close()
+	_, err = tar.NewReader(io.LimitReader(plain, 1<<20)).Next()
+	return err == nil
 }
 
 // unreadable explains a failure to decode, and passes on a failure to read.

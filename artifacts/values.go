@@ -23,11 +23,13 @@ func mergeValues(o ChartOptions, read fileReader) (merged []byte, used []string,
 				WithFix("correct the path, or set ignoreMissingValuesFiles").Err(nil)
 		}
 		if err := yamltext.CheckAliases(data); err != nil {
-			return nil, nil, reason.New(reason.InvalidValuesFile, "values file '%s' is refused: %v", name, err).Err(err)
+			return nil, nil, reason.New(reason.InvalidValuesFile,
+				"values file '%s' is refused: %v", name, err).Err(err)
 		}
 		var overlay map[string]any
 		if err := yaml.Unmarshal(data, &overlay); err != nil {
-			return nil, nil, reason.New(reason.InvalidValuesFile, "values file '%s' is not a YAML map: %v", name, err).Err(err)
+			return nil, nil, reason.New(reason.InvalidValuesFile,
+				"values file '%s' is not a YAML map: %v", name, err).Err(err)
 		}
 		mergeInto(values, overlay)
 		used = append(used, name)

@@ -141,7 +141,7 @@ func TestLimitsOnGitRepositories(t *testing.T) {
 	}
 	tryLimits(t, []limit{
 		{name: "submodules", want: "more than 10", objects: source(nested)},
-		{name: "directories", want: "more than 2048 deep", objects: source(deep)},
+		{name: "directories", want: "more than 256 directories deep", objects: source(deep)},
 	})
 }
 

@@ -14,8 +14,8 @@ func newPullCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "pull oci://HOST/REPOSITORY[:TAG|@DIGEST] DIR",
 		Short: "Pull an OCI artifact and unpack it into a directory",
-		Long: `Pull an OCI artifact and unpack one layer into DIR. Files of the same names are
-replaced and others stay. Nothing is written until the whole layer has passed
+		Long: `Pull an OCI artifact and unpack its files into DIR. Files of the same names are
+replaced and others stay. Nothing is written until every layer has passed
 its digest; signatures are not checked. Logins come from Docker's config and
 credential helpers. The artifact's address is printed with its digest.`,
 		Example: `  tagtide pull oci://registry.example.com/shop/config:1.4.0 ./config`,
@@ -26,6 +26,7 @@ credential helpers. The artifact's address is printed with its digest.`,
 				return err
 			}
 			options.Limits, options.Progress = t.limits, t.advance
+			options.LeftOut = func(o artifacts.Omission) { g.log.Warn("left out " + o.String()) }
 			stop := t.show(g, "pulling")
 			pulled, err := artifacts.Pull(cmd.Context(), remote, reference, args[1], options)
 			stop()
@@ -35,7 +36,7 @@ credential helpers. The artifact's address is printed with its digest.`,
 			return printTransfer(g, remote, reference, pulled)
 		},
 	}
-	cmd.Flags().StringVar(&options.MediaType, "media-type", "", "unpack the first layer of this media `type` (default: the first layer)")
+	cmd.Flags().StringVar(&options.MediaType, "media-type", "", "unpack only layers of this media `type`")
 	t.bind(cmd.Flags())
 	return cmd
 }

@@ -65,7 +65,7 @@ config and credential helpers. The artifact's address is printed with its digest
 	flags.StringVar(&options.Source, "source", "", "`URL` that the files come from")
 	flags.StringVar(&options.Revision, "revision", "", "their `revision`, such as main@sha1:<commit>")
 	flags.StringArrayVar(&annotations, "annotation", nil, "`K=V` to add to the manifest (repeatable)")
-	flags.StringArrayVar(&options.Ignore, "ignore", nil, "gitignore `rule`, in place of the default: Git's own files, media and archives (repeatable)")
+	flags.StringArrayVar(&options.Ignore, "ignore", nil, "gitignore `rule`, in place of the default: Git's own files, media and archives; .git is always left out (repeatable)")
 	flags.BoolVar(&reproducible, "reproducible", false, "date the artifact 1970, so that equal files give an equal digest")
 	t.bind(flags)
 	return cmd

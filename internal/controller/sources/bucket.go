@@ -52,7 +52,7 @@ func (s *bucketSource) fetch(ctx context.Context) (*storedVersion, error) {
 	v := s.newVersion(revision, strings.TrimPrefix(revision, "sha256:")+".tar.gz", inputs)
 	v.Message = fmt.Sprintf("stored artifact: revision '%s'", revision)
 	v.Event = fmt.Sprintf("stored artifact with %d fetched files from '%s' bucket", listing.Len(), spec.BucketName)
-	v.Blob, err = s.put(ctx, tree.Pack)
+	v.Blob, err = s.pack(ctx, tree)
 	return v, storeFailed(err)
 }
 

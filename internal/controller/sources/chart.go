@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/Masterminds/semver/v3"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
@@ -62,7 +63,8 @@ func (s *chartSource) admit(ctx context.Context) (string, error) {
 		return "", engine.ErrWaiting
 	}
 	var found bool
-	if s.source, found = s.run.Get(key); !found {
+	s.source, found = s.run.Get(key)
+	if !found {
 		return "", fetchFailed("SourceUnavailable", fmt.Errorf("failed to get source: %s not found; create it, or correct spec.sourceRef", key))
 	}
 	if s.source.Err != nil {
@@ -136,11 +138,28 @@ func (s *chartSource) options(chartVersion string) (o artifacts.ChartOptions, re
 		o.ValuesFiles, o.IgnoreMissing = files, s.obj.Spec.IgnoreMissingValuesFiles
 		build = append(build, strconv.FormatInt(s.obj.Generation, 10))
 	}
-	revision, err = artifacts.WithBuild(chartVersion, strings.Join(build, "."))
+	revision, err = withBuild(chartVersion, strings.Join(build, "."))
 	if len(build) > 0 {
 		o.Version = revision
 	}
 	return o, revision, err
+}
+
+// withBuild returns version with its build metadata replaced, unless build is empty.
+func withBuild(version, build string) (string, error) {
+	if build == "" {
+		return version, nil
+	}
+	v, err := semver.NewVersion(version)
+	if err == nil {
+		*v, err = v.SetMetadata(build)
+	}
+	if err != nil {
+		return "", reason.New(reason.InvalidChartBuild,
+			"chart version %q cannot take the build metadata %q: %v", version, build, err).
+			WithFix("give the chart a semantic version").Err(err)
+	}
+	return v.String(), nil
 }
 
 // keep stores a built chart as a new version.
@@ -148,7 +167,8 @@ func (s *chartSource) keep(ctx context.Context, name, revision string, chart *ar
 	v := s.newVersion(revision, path.Base(name)+"-"+revision+".tgz", s.inputs(name))
 	v.ChartName, v.ValuesFiles = name, chart.ValuesFiles
 	action := "pulled"
-	if v.Reason = sourcev1.ChartPullSucceededReason; chart.Repackaged {
+	v.Reason = sourcev1.ChartPullSucceededReason
+	if chart.Repackaged {
 		action, v.Reason = "packaged", sourcev1.ChartPackageSucceededReason
 	}
 	v.Message = fmt.Sprintf("%s '%s' chart with version '%s'", action, name, revision)

@@ -27,12 +27,17 @@ func (s *chartSource) fromTree(ctx context.Context) (*storedVersion, error) {
 		return nil, err
 	}
 	defer content.Close()
-	tree, err := artifacts.Unpack(content, s.opts.Limits)
-	if err != nil {
+	work := startWork(ctx, s.opts.Timeout)
+	defer work.stop()
+	tree, from := artifacts.NewTree(s.opts.Limits), decode(s.artifact)
+	defer tree.Close()
+	if err := tree.AddArchive(work, content, artifacts.ArchiveOptions{LeftOut: from.LeftOut}); err != nil {
 		return nil, err
 	}
-	defer tree.Close()
-	name, chartVersion, err := tree.ChartVersion(s.obj.Spec.Chart)
+	name, chartVersion, err := tree.ChartVersion(work, s.obj.Spec.Chart)
+	if work.Err() != nil {
+		return nil, context.Cause(work)
+	}
 	if err != nil {
 		return nil, fetchStalled("InvalidChartReference", err)
 	}
@@ -46,18 +51,31 @@ func (s *chartSource) fromTree(ctx context.Context) (*storedVersion, error) {
 		if err != nil {
 			return nil, err
 		}
-		if v, err = s.keep(ctx, name, revision, chart); err != nil {
+		v, err = s.keep(ctx, name, revision, chart)
+		if err != nil {
 			return nil, err
+		}
+		if !s.keepsAdopted(revision) {
+			v.Packing = from.Packing // it lacks whatever its source lacks
 		}
 	}
 	v.Source = source
 	return v, nil
 }
 
-// build keeps an adopted chart whose version is still right. The source may have
-// changed since under that version, which its first controller did not ship either.
-func (s *chartSource) build(ctx context.Context, tree *artifacts.Tree, o artifacts.ChartOptions, revision string) (*artifacts.Chart, error) {
-	if held := s.held; held != nil && held.Adopted != nil && held.Adopted.Generation == s.obj.Generation && held.Revision == revision {
+// keepsAdopted reports whether an adopted chart's version is still right. The source
+// may have changed since under that version, which its first controller did not ship either.
+func (s *chartSource) keepsAdopted(revision string) bool {
+	if s.held == nil || s.held.Adopted == nil {
+		return false
+	}
+	return s.held.Adopted.Generation == s.obj.Generation && s.held.Revision == revision
+}
+
+func (s *chartSource) build(
+	ctx context.Context, tree *artifacts.Tree, o artifacts.ChartOptions, revision string,
+) (*artifacts.Chart, error) {
+	if held := s.held; s.keepsAdopted(revision) {
 		archive, err := s.readBlob(ctx, held.Blob)
 		if err != nil {
 			return nil, err
@@ -70,12 +88,19 @@ func (s *chartSource) build(ctx context.Context, tree *artifacts.Tree, o artifac
 			return chart, nil
 		}
 	}
-	return tree.BuildChart(s.obj.Spec.Chart, o, s.dependencies(ctx))
+	work, download := startWork(ctx, s.opts.Timeout), s.dependencies(ctx)
+	defer work.stop()
+	o.Download = func(url, name, version string) ([]byte, error) {
+		work.pause()
+		defer work.resume()
+		return download(url, name, version)
+	}
+	return tree.BuildChart(work, s.obj.Spec.Chart, o)
 }
 
 // dependencies downloads with the login of the namespace's HelmRepository of the
 // same URL, and without one if there is none.
-func (s *chartSource) dependencies(ctx context.Context) artifacts.Downloader {
+func (s *chartSource) dependencies(ctx context.Context) func(url, name, version string) ([]byte, error) {
 	opened := map[string]artifacts.ChartRepository{}
 	return func(url, name, version string) ([]byte, error) {
 		url = strings.TrimRight(url, "/")

@@ -60,7 +60,7 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 	if rule, err := policy.New(policy.Rule{Range: s.obj.Spec.Version, Chart: true}); err == nil && isOCI(repo) {
 		s.expectHinted(rule, found.Version)
 	}
-	s.upstream = r.RemoteOf(found)
+	s.upstream = remoteOf(r, found)
 	options, revision, err := s.options(found.Version)
 	if err != nil {
 		return nil, err
@@ -73,10 +73,11 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 	if err != nil {
 		return nil, err
 	}
-	evidence, provenance, err := s.verify(step, r, found, download)
+	evidence, provenance, err := s.verify(step, r, download.Entry, download)
 	if err != nil {
 		return nil, chartUnverified(err)
 	}
+	s.upstream = download.Remote
 	chart, err := artifacts.BuildChart(download.Archive, options)
 	if err != nil {
 		return nil, err
@@ -89,16 +90,26 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 	for _, e := range evidence {
 		signers = append(signers, e.String())
 	}
-	if v.Verified = strings.Join(signers, "; "); v.Verified != "" {
+	v.Verified = strings.Join(signers, "; ")
+	if v.Verified != "" {
 		v.Signature = fmt.Sprintf("verified signature of version %s: %s", revision, v.Verified)
 	}
 	if provenance != nil && !chart.Repackaged {
 		v.Chart.Provenance, err = s.putBytes(ctx, provenance)
 	}
 	if download.Remote != nil {
-		err = s.mirrorChart(ctx, v, download, found.Version, evidence)
+		err = s.mirrorChart(ctx, v, download, download.Entry.Version, evidence)
 	}
 	return v, err
+}
+
+// remoteOf returns the registry repository that holds a chart, or nil if there is none.
+func remoteOf(r artifacts.ChartRepository, c registry.ChartVersion) *registry.Remote {
+	repository, _, err := artifacts.ParseReference(c.URL)
+	if err != nil || !strings.HasPrefix(c.URL, sourcev1.OCIRepositoryPrefix) {
+		return nil
+	}
+	return r.Registry.Repository(repository)
 }
 
 // verify checks the bytes that were downloaded, never a tag. It also returns the
@@ -128,15 +139,19 @@ func (s *chartSource) verify(ctx context.Context, r artifacts.ChartRepository, c
 
 // mirrorChart keeps the upstream form of an OCI chart, even where v is repackaged.
 func (s *chartSource) mirrorChart(ctx context.Context, v *storedVersion, d artifacts.ChartDownload, chartVersion string, evidence []verify.Evidence) (err error) {
-	layer, repackaged := v.Blob, v.Blob.Digest != d.OCI.Layer.Digest
+	layer, upstream := v.Blob, d.OCI.Layers[0].Digest
+	repackaged := layer.Digest != upstream
 	if repackaged {
-		if layer, err = s.putBytes(ctx, d.Archive); err != nil {
+		layer, err = s.putBytes(ctx, d.Archive)
+		if err != nil {
 			return err
 		}
 	}
 	m := s.mirror(d.Remote)
-	if v.Manifests, err = m.copy(ctx, d.OCI, layer, strings.ReplaceAll(chartVersion, "+", "_"), evidence); err == nil && !repackaged {
-		v.Chart.Provenance = m.own[d.Provenance.Digest]
+	m.remember(upstream, layer)
+	v.Manifests, err = m.copy(ctx, d.OCI, strings.ReplaceAll(chartVersion, "+", "_"), evidence)
+	if err == nil && !repackaged {
+		v.Chart.Provenance = m.stored(d.Provenance.Digest)
 	}
 	return err
 }

@@ -85,7 +85,7 @@ func (s *gitSource) fetch(ctx context.Context) (*storedVersion, error) {
 		Check: func(commit artifacts.GitCommit) error {
 			v = s.newVersion(commit.Revision, commit.Commit+".tar.gz", s.inputs(commit.Tag))
 			v.Message = fmt.Sprintf("stored artifact for revision '%s'", v.Revision)
-			v.Event = fmt.Sprintf("stored artifact for commit '%s'", shorten(commit.Subject()))
+			v.Event = fmt.Sprintf("stored artifact for commit '%s'", shorten(subjectOf(commit)))
 			return s.verify(commit, v)
 		},
 	})
@@ -96,10 +96,10 @@ func (s *gitSource) fetch(ctx context.Context) (*storedVersion, error) {
 	if err := s.copyIncludes(ctx, tree); err != nil {
 		return nil, err
 	}
-	if err := tree.Ignore(ptr.Deref(spec.Ignore, "")); err != nil {
+	if err := s.filter(ctx, tree, ptr.Deref(spec.Ignore, ""), duration(spec.Timeout), v); err != nil {
 		return nil, storeFailed(err)
 	}
-	v.Blob, err = s.put(ctx, tree.Pack)
+	v.Blob, err = s.pack(ctx, tree)
 	return v, storeFailed(err)
 }
 
@@ -109,8 +109,17 @@ func (s *gitSource) inputs(tagObject string) string {
 	var included []string
 	for _, in := range s.includes {
 		included = append(included, in.version.Blob.Digest)
+		for _, omission := range decode(in.version).LeftOut {
+			included = append(included, omission.Name)
+		}
 	}
 	return fingerprint(spec.Reference, tagObject, spec.Ignore, spec.RecurseSubmodules, spec.SparseCheckout, spec.Include, included)
+}
+
+func subjectOf(commit artifacts.GitCommit) string {
+	_, message, _ := bytes.Cut(commit.RawCommit, []byte("\n\n"))
+	subject, _, _ := bytes.Cut(message, []byte("\n"))
+	return string(subject)
 }
 
 func shorten(subject string) string {

@@ -32,6 +32,7 @@ func (s *gitSource) findIncludes(ctx context.Context) error {
 	unavailable := func(how verdict, reason, format string, name string) error {
 		return fail(how, reason, fmt.Errorf(format, name), sourcev1.IncludeUnavailableCondition)
 	}
+	s.includes = nil
 	keys := includedKeys(s.obj)
 	// A circle would wait for itself, and then grow with every run.
 	for _, key := range keys {
@@ -76,12 +77,16 @@ func (s *gitSource) reaches(from objects.Key, seen map[objects.Key]bool) bool {
 }
 
 func (s *gitSource) copyIncludes(ctx context.Context, tree *artifacts.Tree) error {
+	work := startWork(ctx, s.opts.Timeout)
+	defer work.stop()
 	for _, in := range s.includes {
 		content, err := s.openSource(ctx, in.record.Key, in.version)
 		if err != nil {
 			return err
 		}
-		err = tree.Include(content, in.GetFromPath(), in.GetToPath())
+		err = tree.AddArchive(work, content, artifacts.ArchiveOptions{
+			From: in.GetFromPath(), To: in.GetToPath(), LeftOut: decode(in.version).LeftOut,
+		})
 		content.Close()
 		if err != nil {
 			cause := "CopyFailure"

@@ -15,7 +15,6 @@ import (
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/policy"
-	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
 	"github.com/tagtide/tagtide/storage"
 	"github.com/tagtide/tagtide/verify"
@@ -97,15 +96,7 @@ func (s *ociSource) fetch(ctx context.Context) (*storedVersion, error) {
 	if err != nil {
 		return nil, pullFailed(err)
 	}
-	m := s.mirror(remote)
-	layer, err := s.storeLayer(ctx, m, artifact.Layer, v)
-	if err == nil {
-		v.Manifests, err = m.copy(ctx, artifact, layer, tag, evidence)
-	}
-	if err == nil {
-		v.Chart, err = s.chartIn(ctx, artifact, layer)
-	}
-	if err != nil {
+	if err := s.store(ctx, s.mirror(remote), artifact, tag, evidence, v); err != nil {
 		return nil, pullFailed(err)
 	}
 	s.describe(v, artifact.Annotations)
@@ -152,32 +143,70 @@ func (s *ociSource) selectTag(ctx context.Context, remote *registry.Remote) (str
 	return tag, nil
 }
 
-// storeLayer stores the selected layer, and the artifact that is made of it.
-func (s *ociSource) storeLayer(ctx context.Context, m *mirror, d registry.Descriptor, v *storedVersion) (layer storage.Blob, err error) {
+// store keeps upstream's manifests and blobs, and the artifact that is made of them.
+func (s *ociSource) store(
+	ctx context.Context, m *mirror, a artifacts.OCIArtifact, tag string, evidence []verify.Evidence, v *storedVersion,
+) (err error) {
+	v.LeftOut = a.LeftOut
 	if s.obj.GetLayerOperation() == sourcev1.OCILayerCopy {
-		v.Blob, err = m.blob(ctx, d, nil)
-		return v.Blob, err
+		err = s.copyLayer(ctx, m, a, v)
+	} else {
+		err = s.extractLayers(ctx, m, a, v)
 	}
-	var tree *artifacts.Tree
-	layer, err = m.blob(ctx, d, func(content io.Reader) (err error) {
-		tree, err = artifacts.UnpackLayer(content, d, s.opts.Limits)
+	if err != nil {
+		return err
+	}
+	v.Manifests, err = m.copy(ctx, a, tag, evidence)
+	if err != nil {
+		return err
+	}
+	if a.Layers[0].MediaType == artifacts.ChartLayerType {
+		v.Chart, err = s.chartIn(ctx, m.stored(a.Layers[0].Digest))
+	}
+	return err
+}
+
+// copyLayer makes the first layer the artifact.
+func (s *ociSource) copyLayer(ctx context.Context, m *mirror, a artifacts.OCIArtifact, v *storedVersion) error {
+	for _, layer := range a.Layers[1:] {
+		title := layer.Annotations[ocispec.AnnotationTitle]
+		v.LeftOut = append(v.LeftOut, artifacts.Omission{Name: title, Why: "the operation copy keeps one layer"})
+	}
+	err := m.readLayer(ctx, a.Layers[0], func(content io.Reader) error {
+		_, err := io.Copy(io.Discard, content)
 		return err
 	})
-	if tree != nil {
-		defer tree.Close()
+	v.Blob = m.stored(a.Layers[0].Digest)
+	return err
+}
+
+// extractLayers packs the layers' files as the artifact.
+func (s *ociSource) extractLayers(ctx context.Context, m *mirror, a artifacts.OCIArtifact, v *storedVersion) error {
+	work := startWork(ctx, s.opts.Timeout)
+	defer work.stop()
+	tree, err := a.Unpack(work, s.opts.Limits, func(layer registry.Descriptor, unpack func(io.Reader) error) error {
+		work.pause()
+		defer work.resume()
+		return m.readLayer(ctx, layer, func(content io.Reader) error {
+			work.resume()
+			defer work.pause()
+			return unpack(work.waitingFor(content))
+		})
+	})
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		err = tree.Ignore(ptr.Deref(s.obj.Spec.Ignore, ""))
+	defer tree.Close()
+	if err := s.filter(ctx, tree, ptr.Deref(s.obj.Spec.Ignore, ""), duration(s.obj.Spec.Timeout), v); err != nil {
+		return err
 	}
-	if err == nil {
-		v.Blob, err = s.put(ctx, tree.Pack)
-	}
-	return layer, err
+	v.Blob, err = s.pack(ctx, tree)
+	return err
 }
 
 // chartIn lists a layer that is a Helm chart in the namespace's Helm repository.
-func (s *ociSource) chartIn(ctx context.Context, a artifacts.OCIArtifact, layer storage.Blob) (*catalog.Chart, error) {
-	if a.Layer.MediaType != artifacts.ChartLayerType || layer.Size > s.opts.Limits.WithDefaults().ChartBytes {
+func (s *ociSource) chartIn(ctx context.Context, layer storage.Blob) (*catalog.Chart, error) {
+	if layer.Size > s.opts.Limits.WithDefaults().ChartBytes {
 		return nil, nil
 	}
 	archive, err := s.readBlob(ctx, layer)
@@ -191,8 +220,7 @@ func (s *ociSource) chartIn(ctx context.Context, a artifacts.OCIArtifact, layer 
 }
 
 func pullFailed(err error) error {
-	switch why, _ := reason.Of(err); why.Code {
-	case reason.NoSuchLayer, reason.InvalidArchive, reason.UnsafePath, reason.ArtifactTooLarge:
+	if isRefusedContent(err) {
 		return fetchFailed(sourcev1.OCILayerOperationFailedReason, err)
 	}
 	return fetchFailed(sourcev1.OCIPullFailedReason, err)

@@ -3,6 +3,7 @@ package sources
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/fluxcd/pkg/apis/meta"
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
@@ -91,22 +92,31 @@ func (j *job) succeed(v *storedVersion, before known) {
 	} else {
 		status.Set(obj, sourcev1.SourceVerifiedCondition, true, meta.SucceededReason, v.Signature)
 	}
-	j.result.Reason, j.result.Message = v.Reason, v.Message
-	j.result.Changed = j.result.Changed || j.held == nil || j.held.Blob != v.Blob || j.held.Revision != v.Revision || j.held.Admission != v.Admission
+	j.result.Reason, j.result.Message = v.Reason, v.Message+v.lacks()
+	asHeld := j.held != nil && j.held.Blob == v.Blob && j.held.Revision == v.Revision
+	if !asHeld || j.held.Admission != v.Admission || j.held.Packing != v.Packing {
+		j.result.Changed = true
+	}
 	if j.opts.DryRun {
-		j.result.Message = "dry run: would have " + v.Message
+		j.result.Message = "dry run: would have " + j.result.Message
 		return
 	}
 
 	// Another controller packs the same revision into other bytes, which is no news.
-	switch news := v.Revision != before.revision || v.Blob.Digest != before.digest && !before.adopted; {
-	case news:
+	otherBytes := v.Blob.Digest != before.digest && !before.adopted
+	switch {
+	case v.Revision != before.revision || otherBytes:
 		j.announce(cmp.Or(v.Reason, "NewArtifact"), v)
 	case !before.ready:
 		j.announce(cmp.Or(v.Reason, meta.SucceededReason), v)
 	default:
-		j.event(status.Trace, sourcev1.ArtifactUpToDateReason, fmt.Sprintf("artifact up-to-date with remote revision: '%s'", v.Revision))
+		message := fmt.Sprintf("artifact up-to-date with remote revision: '%s'", v.Revision)
+		j.event(status.Trace, sourcev1.ArtifactUpToDateReason, message)
 		return
+	}
+	// The same omissions in each new revision are no news; Ready goes on naming them.
+	if len(v.LeftOut) > 0 && (j.held == nil || !slices.Equal(j.held.LeftOut, v.LeftOut)) {
+		j.event(status.Error, "ContentLeftOut", v.Message+v.lacks())
 	}
 	for _, conflict := range j.opts.Catalog.Conflicts(j.run.Key) {
 		j.event(status.Error, string(conflict.Code), conflict.String())

@@ -95,7 +95,8 @@ func (c *Controller) Reconcile(ctx context.Context, run *engine.Run) (engine.Res
 // reconcile is the life cycle of every kind: blob first, record second, status last.
 func (j *job) reconcile(ctx context.Context, s source) error {
 	var refused error
-	if j.admission, refused = s.admit(ctx); errors.Is(refused, engine.ErrWaiting) {
+	j.admission, refused = s.admit(ctx)
+	if errors.Is(refused, engine.ErrWaiting) {
 		return refused
 	}
 	if err := j.openRecord(ctx); err != nil {
@@ -106,6 +107,9 @@ func (j *job) reconcile(ctx context.Context, s source) error {
 		return err
 	}
 	v, err := s.fetch(ctx)
+	if err == nil && v == j.held {
+		v, err = j.repack(ctx, s)
+	}
 	if err != nil {
 		return err
 	}
@@ -125,7 +129,8 @@ func (j *job) reconcile(ctx context.Context, s source) error {
 // openRecord writes a change of URL or keys before anything is fetched, so that
 // the endpoints withdraw what was admitted earlier even if the fetch fails.
 func (j *job) openRecord(ctx context.Context) (err error) {
-	if j.record, err = j.opts.Catalog.Get(ctx, j.run.Entry); err != nil {
+	j.record, err = j.opts.Catalog.Get(ctx, j.run.Entry)
+	if err != nil {
 		j.opts.Catalog.Withdraw(j.run.Key, j.admission)
 		return err
 	}
@@ -150,8 +155,10 @@ func (j *job) restore(ctx context.Context) error {
 			return storeFailed(err)
 		}
 		if err != nil {
-			j.event(status.Error, "ArtifactVerificationFailed", fmt.Sprintf("failed to verify integrity of artifact: %v", err))
-			servable, whole = servable && blob != current.Blob, false
+			message := fmt.Sprintf("failed to verify integrity of artifact: %v", err)
+			j.event(status.Error, "ArtifactVerificationFailed", message)
+			servable = servable && blob != current.Blob
+			whole = false
 		}
 	}
 	if whole {
@@ -181,7 +188,8 @@ func (j *job) builtFrom(inputs string) bool {
 // holds reports whether the held version is up to date.
 func (j *job) holds(revision, inputs string) bool {
 	if j.held != nil && j.held.Revision != revision {
-		status.Set(j.run.Object, sourcev1.ArtifactOutdatedCondition, true, outdatedReason(j.run.Key.Kind), fmt.Sprintf("new upstream revision '%s'", revision))
+		message := fmt.Sprintf("new upstream revision '%s'", revision)
+		status.Set(j.run.Object, sourcev1.ArtifactOutdatedCondition, true, outdatedReason(j.run.Key.Kind), message)
 		return false
 	}
 	status.Remove(j.run.Object, sourcev1.ArtifactOutdatedCondition)
@@ -197,15 +205,20 @@ func outdatedReason(kind objects.Kind) string {
 
 func (j *job) newVersion(revision, file, inputs string) *storedVersion {
 	now := time.Now().UTC().Truncate(time.Second)
-	v := &storedVersion{Version: catalog.Version{Revision: revision, File: file, Inputs: inputs, Admission: j.admission, Created: now}}
-	v.Since = now
-	return v
+	return &storedVersion{
+		Version: catalog.Version{Revision: revision, File: file, Inputs: inputs, Admission: j.admission, Created: now},
+		notes:   notes{Since: now, Packing: packing},
+	}
 }
 
-// put stores a blob. An error from write comes back as it is.
 func (c *Controller) put(ctx context.Context, write func(io.Writer) error) (storage.Blob, error) {
+	return putBlob(ctx, c.opts.Store, write)
+}
+
+// putBlob stores a blob. An error from write comes back as it is.
+func putBlob(ctx context.Context, store *storage.Store, write func(io.Writer) error) (storage.Blob, error) {
 	var writeErr error
-	blob, err := c.opts.Store.PutBlob(ctx, func(w io.Writer) error {
+	blob, err := store.PutBlob(ctx, func(w io.Writer) error {
 		writeErr = write(w)
 		return writeErr
 	})

@@ -7,6 +7,7 @@ import (
 	"github.com/opencontainers/go-digest"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/registry"
 	"github.com/tagtide/tagtide/verify"
@@ -29,6 +30,10 @@ type notes struct {
 	Message   string `json:"message,omitempty"`
 	Event     string `json:"event,omitempty"`
 	Signature string `json:"signature,omitempty"`
+
+	// Packing is the value that [packing] had when it was built, and LeftOut is what it lacks.
+	Packing int                  `json:"packing,omitempty"`
+	LeftOut []artifacts.Omission `json:"leftOut,omitempty"`
 
 	// Index makes a HelmRepository's next request conditional.
 	Index registry.IndexStamp `json:"index,omitzero"`
