@@ -51,7 +51,8 @@ type SSHKey struct {
 }
 
 // Ref selects a commit. The first field that is set decides, except that
-// Commit with Branch looks only in that branch. The zero Ref is branch master.
+// Commit with Branch looks only in that branch, and Commit with Name keeps that
+// name in the revision. The zero Ref is branch master.
 type Ref struct {
 	Commit string
 	// Name is a full reference, such as refs/pull/1/head.

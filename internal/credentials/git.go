@@ -118,6 +118,10 @@ func httpLogin(s secret, address *url.URL) (gitLoginFunc, error) {
 	if login == (gitremote.Login{}) {
 		return nil, nil
 	}
+	isKeyAlone := s.bytes("identity") != nil && login.Username == "" && login.BearerToken == ""
+	if isKeyAlone { // its password is the key's passphrase, which no server may see
+		return nil, fmt.Errorf(`%s holds an SSH key and no "username"; use an ssh:// URL, or another Secret`, s.name)
+	}
 	passwordInURL, _ := address.User.Password()
 	login.Username = cmp.Or(login.Username, address.User.Username())
 	login.Password = cmp.Or(login.Password, passwordInURL)

@@ -77,6 +77,7 @@ func TestGitLogins(t *testing.T) {
 		{"http://you@git.test/org/repo", "", "half", "you hunter2", ""},
 		{"https://you:old@git.test/org/repo", "", "basic", "me pw", ""},
 		{"https://you:inline@git.test/org/repo", "", "useronly", "me inline", "me inline host"},
+		{"https://git@git.test/org/repo", "", "ssh", "!holds an SSH key", ""},
 		{overSSH, "", "ssh", "key phrase hosts", ""},
 		{overSSH, "", "keyonly", `!has no "known_hosts"`, ""},
 		{overSSH, "", "", "!needs a secretRef", "host"},

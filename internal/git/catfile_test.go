@@ -78,7 +78,8 @@ func grow(t *testing.T, repo *testpeer.GitRepo, random *rand.Rand, large, small 
 // wantAsCatFile checks that every object that the revisions reach reads as git cat-file prints it.
 func wantAsCatFile(t *testing.T, r *Repo, repo *testpeer.GitRepo, revisions ...string) error {
 	list := localgit.Command(repo.Dir, "cat-file", "--batch")
-	list.Stdin = strings.NewReader(repo.Git(t, append([]string{"rev-list", "--objects", "--no-object-names"}, revisions...)...))
+	revList := append([]string{"rev-list", "--objects", "--no-object-names"}, revisions...)
+	list.Stdin = strings.NewReader(repo.Git(t, revList...))
 	for rest := testpeer.Run(t, list); rest != ""; {
 		header, body, _ := strings.Cut(rest, "\n")
 		var hash []byte

@@ -61,7 +61,7 @@ func (r *Repo) words(text string) string {
 		text = strings.ReplaceAll(text, secret, "***")
 	}
 	text = transport.Redact(severity.ReplaceAllString(text, ""))
-	text = strings.Join(strings.FieldsFunc(text, isBlank), " ")
+	text = strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "\ufffd"), isBlank), " ")
 	if len(text) <= openingBytes+closingBytes {
 		return text
 	}

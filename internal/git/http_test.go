@@ -24,7 +24,8 @@ func bump(ctx context.Context, cache *Cache, remote gitremote.Remote, content st
 			return err
 		}
 		files := map[string][]byte{"a": []byte(content)}
-		d, err := r.Draft(Change{Parent: head.Commit, Files: files, Name: "n", Email: "e", When: time.Now(), Message: "m\n"})
+		change := Change{Parent: head.Commit, Files: files, Name: "n", Email: "e", When: time.Now(), Message: "m\n"}
+		d, err := r.Draft(change)
 		if err != nil {
 			return err
 		}
@@ -39,7 +40,9 @@ func helperGives(t *testing.T, home, password string) {
 }
 
 func TestHelpersAreAskedAgainWhenTheirPasswordExpires(t *testing.T) {
-	for _, status := range []int{http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusNonAuthoritativeInfo} {
+	for _, status := range []int{
+		http.StatusUnauthorized, http.StatusForbidden, http.StatusNotFound, http.StatusNonAuthoritativeInfo,
+	} {
 		t.Run(http.StatusText(status), func(t *testing.T) {
 			home, server := ownHome(t), testpeer.StartGitHTTP(t, localgit.Options{})
 			repo := server.Repo(t, "expiring")

@@ -181,7 +181,8 @@ func TestObjectsThatAreReadWholeAreBounded(t *testing.T) {
 	var trees []draftObject
 	var below Hash
 	for range 5 {
-		data := slices.Concat([]byte("40000 a\x00"), below[:], []byte("100644 "+strings.Repeat("b", limit/4)+"\x00"), below[:])
+		longName := []byte("100644 " + strings.Repeat("b", limit/4) + "\x00")
+		data := slices.Concat([]byte("40000 a\x00"), below[:], longName, below[:])
 		trees = append(trees, draftObject{kind: plumbing.TreeObject, data: data})
 		below = plumbing.ComputeHash(plumbing.TreeObject, data)
 	}
@@ -201,8 +202,12 @@ func FuzzPack(f *testing.F) {
 	} {
 		f.Add(pack[:len(pack)-sha1.Size])
 	}
+	earlier := packOf(blobOf("cached"))
 	f.Fuzz(func(t *testing.T, body []byte) {
-		r, sum := repoWith(t, blobOf("cached")), sha1.Sum(body)
+		r, sum := emptyRepo(t), sha1.Sum(body)
+		if err := r.addPack(t.Context(), bytes.NewReader(earlier), Limits{}); err != nil {
+			t.Fatal(err)
+		}
 		if r.addPack(t.Context(), bytes.NewReader(slices.Concat(body, sum[:])), Limits{Unpacked: 4 << 20}) != nil {
 			return
 		}

@@ -120,8 +120,8 @@ func (r *Repo) readReport(s *session, ref string) error {
 	}
 	return reason.New(reason.GitPushRefused, "%s refused the push to %s: %s", r, strings.TrimPrefix(ref, Heads),
 		r.words(fmt.Sprintf("%s (%s)", said.String(), status))).
-		WithFix("if the branch is protected, allow this login to push to it, or set push.branch and use a pull request").
-		Err(nil)
+		WithFix("if the branch is protected, allow this login to push to it, " +
+			"or set push.branch and use a pull request").Err(nil)
 }
 
 // keep adds a pushed commit to the cache. If that fails, the cache is only

@@ -76,13 +76,15 @@ func TestKnownHostsAreReadAsSSHReadsThem(t *testing.T) {
 	ssh := testpeer.Need(t, "ssh")
 	keys := map[string]string{}
 	for name, kind := range map[string]string{
-		"ED": "ed25519", "EC": "ecdsa", "RSA": "rsa", "OLD_ED": "ed25519", "OLD_RSA": "rsa", "CA": "ed25519", "LAPSED_CA": "ed25519",
+		"ED": "ed25519", "EC": "ecdsa", "RSA": "rsa",
+		"OLD_ED": "ed25519", "OLD_RSA": "rsa", "CA": "ed25519", "LAPSED_CA": "ed25519",
 	} {
 		keys[name] = testpeer.SSHKeygen(t, kind, "")
 	}
+	lapsed := certify(t, keys["LAPSED_CA"], keys["RSA"], "-h", "-n", "127.0.0.1", "-V", "20200101:20200102")
 	server := testpeer.StartSSHD(t, "HostKey "+keys["ED"], "HostKey "+keys["EC"], "HostKey "+keys["RSA"],
 		"HostCertificate "+certify(t, keys["CA"], keys["ED"], "-h", "-n", "127.0.0.1"),
-		"HostCertificate "+certify(t, keys["LAPSED_CA"], keys["RSA"], "-h", "-n", "127.0.0.1", "-V", "20200101:20200102"))
+		"HostCertificate "+lapsed)
 	repo, dir := server.Repo(t, "known"), t.TempDir()
 	_, port, _ := net.SplitHostPort(server.Addr)
 	name := knownhosts.Normalize(server.Addr)
@@ -137,8 +139,8 @@ func TestKnownHostsAreReadAsSSHReadsThem(t *testing.T) {
 		write(t, filepath.Join(dir, "hosts"), string(remote.SSH.KnownHosts))
 		out, err := exec.Command(ssh, "-F", os.DevNull, "-p", port, "-i", filepath.Join(dir, "key"),
 			"-o", "UserKnownHostsFile="+filepath.Join(dir, "hosts"), "-o", "GlobalKnownHostsFile="+os.DevNull,
-			"-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=yes", "-o", "UpdateHostKeys=no", "-o", "IdentityAgent=none",
-			"-o", "KexAlgorithms=curve25519-sha256", "127.0.0.1", "true").CombinedOutput()
+			"-o", "BatchMode=yes", "-o", "StrictHostKeyChecking=yes", "-o", "UpdateHostKeys=no",
+			"-o", "IdentityAgent=none", "-o", "KexAlgorithms=curve25519-sha256", "127.0.0.1", "true").CombinedOutput()
 		if (err == nil) != (want == both) {
 			t.Errorf("%q should let %s in, but ssh says: %v %s", text, want, err, out)
 		}

@@ -38,10 +38,12 @@ func randomConfig(random *rand.Rand, home string, includes ...string) string {
 	}
 	criterion := func() string {
 		hosts := host() + pick("", ","+host())
-		return pick("", "", "!") + pick("host "+hosts, "originalhost "+hosts, "user "+pick("git", "me,bot", "*"), "localuser *")
+		users := pick("git", "me,bot", "*")
+		return pick("", "", "!") + pick("host "+hosts, "originalhost "+hosts, "user "+users, "localuser *")
 	}
 	path := func() string {
-		return pick("~/.ssh/a", "%d/b", `"~/c d"`, home+"/e", "~/%h-%p", "~/%n_%u%i", "${HOME}/f", "'"+home+"/g h'", home+`/i\ j`)
+		return pick("~/.ssh/a", "%d/b", `"~/c d"`, home+"/e", "~/%h-%p", "~/%n_%u%i", "${HOME}/f",
+			"'"+home+"/g h'", home+`/i\ j`)
 	}
 	lines := []func() (keyword, value string){
 		func() (string, string) { return "Host", host() + pick("", " "+host()) },
@@ -70,7 +72,8 @@ func randomConfig(random *rand.Rand, home string, includes ...string) string {
 	for range random.IntN(14) {
 		keyword, value := lines[random.IntN(len(lines))]()
 		keyword = pick(keyword, keyword, strings.ToLower(keyword), strings.ToUpper(keyword))
-		text.WriteString(pick("", "  ", "\t", "# Port 1"+newline, newline) + keyword + pick(" ", " ", "=", " = ", "\t") + value)
+		text.WriteString(pick("", "  ", "\t", "# Port 1"+newline, newline))
+		text.WriteString(keyword + pick(" ", " ", "=", " = ", "\t") + value)
 		text.WriteString(pick("", "", " ", " # why") + newline)
 	}
 	return strings.TrimSuffix(text.String(), pick("", newline))
@@ -87,11 +90,13 @@ func TestConfigIsReadAsSSHReadsIt(t *testing.T) {
 			files[name] = randomConfig(random, home)
 		}
 		files["work conf"] = randomConfig(random, home, "d/1.conf")
-		files["config"] = randomConfig(random, home, "d/*.conf", "~/.ssh/d/?.conf", `"work conf" d/2.conf`, home+"/.ssh/d/2.conf")
+		files["config"] = randomConfig(random, home, "d/*.conf", "~/.ssh/d/?.conf",
+			`"work conf" d/2.conf`, home+"/.ssh/d/2.conf")
 		for name, text := range files {
 			write(t, filepath.Join(home, ".ssh", name), text)
 		}
-		address := "ssh://" + oneOf(random, "", "git@", "me@") + oneOf(random, "work", "work", "Work", "git.test") + oneOf(random, "", ":2200")
+		host := oneOf(random, "work", "work", "Work", "git.test")
+		address := "ssh://" + oneOf(random, "", "git@", "me@") + host + oneOf(random, "", ":2200")
 		target := targetOf(t, address)
 
 		asked, err := target.askSSH(t.Context())
@@ -164,7 +169,8 @@ func TestAURLsNamesStayText(t *testing.T) {
 	for _, name := range []string{"-V", "a;b", "$(b)", `CORP\me`} {
 		target := targetOf(t, (&url.URL{Scheme: "ssh", User: url.User(name), Host: "work"}).String())
 		account = target.account
-		if settings, err := target.settings(t.Context()); err != nil || settings.user != name || settings.port != "2222" {
+		settings, err := target.settings(t.Context())
+		if err != nil || settings.user != name || settings.port != "2222" {
 			t.Errorf("%q gave %+v, %v", name, settings, err)
 		}
 	}

@@ -41,7 +41,12 @@ func tunnel(ctx context.Context, via *url.URL, address string) (net.Conn, error)
 		return nil, err
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	req := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: address}, Host: address, Header: http.Header{}}
+	req := &http.Request{
+		Method: http.MethodConnect,
+		URL:    &url.URL{Opaque: address},
+		Host:   address,
+		Header: http.Header{},
+	}
 	if password, ok := via.User.Password(); ok {
 		login := base64.StdEncoding.EncodeToString([]byte(via.User.Username() + ":" + password))
 		req.Header.Set("Proxy-Authorization", "Basic "+login)

@@ -118,7 +118,8 @@ func (t sshTarget) askSSH(ctx context.Context) (sshOptions, error) {
 	cmd.Stderr = &complaint
 	out, err := cmd.Output()
 	if err != nil {
-		return nil, fmt.Errorf("ssh -G: %w: %s", err, strings.Join(strings.FieldsFunc(complaint.String(), isBlank), " "))
+		said := strings.Join(strings.FieldsFunc(complaint.String(), isBlank), " ")
+		return nil, fmt.Errorf("ssh -G: %w: %s", err, said)
 	}
 
 	options := sshOptions{}
