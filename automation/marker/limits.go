@@ -12,7 +12,7 @@ import (
 // These hold for every format. Each reader adds the limits that its parser needs.
 const (
 	maxFileBytes = 16 << 20
-	maxLines     = 1_000_000
+	maxLines     = yamltext.MaxLines
 	maxMarkers   = 50_000
 	maxNesting   = 1000
 	// maxTextBytes bounds a marker's comment, and its value.

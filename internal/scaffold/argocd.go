@@ -1,9 +1,9 @@
 package scaffold
 
 import (
+	"iter"
 	"path"
 	"regexp"
-	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
@@ -14,17 +14,58 @@ import (
 // overrideFile matches Argo CD's parameter overrides, and captures the application.
 var overrideFile = regexp.MustCompile(`^\.argocd-source(?:-(?:[^_]*_)?(.+))?\.yaml$`)
 
-// application is an Argo CD Application or ApplicationSet.
-type application struct {
-	name   string
-	labels map[string]string
-	// paths are the folders and values files that it deploys.
-	paths []string
+// applications indexes Argo CD's Applications and ApplicationSets.
+type applications struct {
+	// labels has those of each application of a name.
+	labels map[string][]map[string]string
+	// byPath and byPattern name the applications that deploy a folder or a values file.
+	byPath, byPattern map[string][]string
+}
+
+func newApplications() applications {
+	return applications{
+		labels:    map[string][]map[string]string{},
+		byPath:    map[string][]string{},
+		byPattern: map[string][]string{},
+	}
+}
+
+func (a applications) addPath(app, deployed string) {
+	deployed = placeholder.ReplaceAllString(path.Clean(deployed), "*")
+	index := a.byPath
+	if strings.ContainsAny(deployed, "*?[") {
+		index = a.byPattern
+	}
+	index[deployed] = append(index[deployed], app)
+}
+
+// deploying names the applications that deploy a file, or a folder above it.
+func (a applications) deploying(file string) []string {
+	var names []string
+	for at := range pathAndParents(file) {
+		names = append(names, a.byPath[at]...)
+		for pattern, apps := range a.byPattern {
+			if at != "." && matches(pattern, at) {
+				names = append(names, apps...)
+			}
+		}
+	}
+	return names
+}
+
+// pathAndParents yields a relative path and each folder above it, ending with ".".
+func pathAndParents(name string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for yield(name) && name != "." {
+			name = path.Dir(name)
+		}
+	}
 }
 
 func isApplication(doc *yaml.Node) bool {
 	kind := yamltext.String(doc, "kind")
-	return (kind == "Application" || kind == "ApplicationSet") && strings.HasPrefix(yamltext.String(doc, "apiVersion"), "argoproj.io/")
+	isArgo := strings.HasPrefix(yamltext.String(doc, "apiVersion"), "argoproj.io/")
+	return isArgo && (kind == "Application" || kind == "ApplicationSet")
 }
 
 // applicationIn returns an Application itself, or an ApplicationSet's template.
@@ -59,50 +100,39 @@ func (s *surveyor) readApplication(f *file, doc *yaml.Node) {
 		return
 	}
 	metadata := yamltext.Get(applicationIn(doc), "metadata")
-	app := application{name: identity(doc)[1], labels: stringMap(yamltext.Get(metadata, "labels"))}
+	app := identityOf(doc).name
+	s.apps.labels[app] = append(s.apps.labels[app], stringMap(yamltext.Get(metadata, "labels")))
 	for _, source := range sourcesOf(doc) {
 		dir := yamltext.String(source, "path")
 		if dir != "" && yamltext.String(source, "chart") == "" {
-			app.paths = append(app.paths, path.Clean(dir))
+			s.apps.addPath(app, dir)
 		}
 		for _, values := range yamltext.Items(source, "helm", "valueFiles") {
 			if ref, name, _ := strings.Cut(values.Value, "/"); strings.HasPrefix(ref, "$") {
-				app.paths = append(app.paths, path.Clean(name))
+				s.apps.addPath(app, name)
 			} else if dir != "" {
-				app.paths = append(app.paths, path.Join(dir, values.Value))
+				s.apps.addPath(app, path.Join(dir, values.Value))
 			}
 		}
 	}
-	s.apps = append(s.apps, app)
-	s.readAnnotations(f, app.name, yamltext.Get(metadata, "annotations"))
+	s.readAnnotations(f, app, yamltext.Get(metadata, "annotations"))
 }
 
 // appsOf names the applications that deploy a file. An override file names its
 // application even where that is generated and cannot be read.
 func (s *surveyor) appsOf(name string) []string {
-	if match := overrideFile.FindStringSubmatch(path.Base(name)); match != nil && match[1] != "" && s.named[[2]string{"Application", match[1]}] != nil {
-		return match[1:]
+	if len(s.settings.all) == 0 {
+		return nil // only Image Updater's settings ask
 	}
-	var names []string
-	for _, app := range s.apps {
-		if slices.ContainsFunc(app.paths, func(p string) bool { return isUnder(name, placeholder.ReplaceAllString(p, "*")) }) {
-			names = append(names, app.name)
-		}
+	match := overrideFile.FindStringSubmatch(path.Base(name))
+	if match == nil || match[1] == "" {
+		return s.apps.deploying(name)
 	}
-	if match := overrideFile.FindStringSubmatch(path.Base(name)); match != nil && match[1] != "" {
-		names = append(names, match[1])
+	app := match[1]
+	if s.named[identity{"Application", app}] != nil {
+		return []string{app}
 	}
-	return names
-}
-
-// isUnder reports whether a pattern matches name or a folder above it.
-func isUnder(name, pattern string) bool {
-	for ; name != "."; name = path.Dir(name) {
-		if matches(pattern, name) {
-			return true
-		}
-	}
-	return pattern == "."
+	return append(s.apps.deploying(name), app)
 }
 
 func matches(pattern, name string) bool {
@@ -111,25 +141,28 @@ func matches(pattern, name string) bool {
 }
 
 func (s scope) application(doc *yaml.Node) {
-	s.apps = []string{identity(doc)[1]}
+	s.appNames = []string{identityOf(doc).name}
 	for _, source := range sourcesOf(doc) {
 		address, revision := yamltext.String(source, "repoURL"), yamltext.Get(source, "targetRevision")
+		chart, current := yamltext.String(source, "chart"), yamltext.String(revision)
+		isOCI := strings.HasPrefix(address, "oci://")
+		addressIsChart := isOCI && path.Base(address) == chart
 		var chartValues *yaml.Node
-		switch chart := yamltext.String(source, "chart"); {
+		switch {
 		case chart != "" && !strings.Contains(address, "://"):
 			s.chart("oci://"+address, chart, revision)
-		case chart != "" && (!strings.HasPrefix(address, "oci://") || path.Base(address) != chart):
+		case chart != "" && !addressIsChart:
 			s.chart(address, chart, revision)
-		case !strings.HasPrefix(address, "oci://"):
+		case !isOCI:
 			chartValues = s.valuesIn(yamltext.String(source, "path"))
-		case strings.ContainsAny(yamltext.String(revision), "*^~<>| ") || strings.HasSuffix(yamltext.String(revision), ".x"):
-			s.leave(revision, isRange(address, revision.Value))
-		case yamltext.String(revision) != "":
+		case strings.ContainsAny(current, "*^~<>| ") || strings.HasSuffix(current, ".x"):
+			s.leave(revision, isRange(address, current))
+		case current != "":
 			s.splitImage(strings.TrimPrefix(address, "oci://"), revision, nil)
 		}
 
 		values := yamltext.Get(source, "helm", "valuesObject")
-		s.inherited = firstOf(values, chartValues)
+		s.inherited = s.keys.firstOf(values, chartValues)
 		s.parameters(yamltext.Items(source, "helm", "parameters"))
 		if values != nil {
 			s.helmValues(values)
@@ -140,27 +173,32 @@ func (s scope) application(doc *yaml.Node) {
 
 // parameters searches Helm parameters as the tree of values that they set.
 func (s scope) parameters(list []*yaml.Node) {
+	const maxDepth = 30
+	type branchKey struct {
+		parent *yaml.Node
+		key    string
+	}
 	tree := &yaml.Node{Kind: yaml.MappingNode}
+	branches := map[branchKey]*yaml.Node{}
+	attach := func(parent *yaml.Node, key string, child *yaml.Node) {
+		parent.Content = append(parent.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, child)
+	}
 	for _, parameter := range list {
 		value := yamltext.Get(parameter, "value")
 		if yamltext.String(value) == "" {
 			continue
 		}
-		keys := strings.Split(yamltext.String(parameter, "name"), ".")
+		keys := strings.SplitN(yamltext.String(parameter, "name"), ".", maxDepth+1)
 		parent := tree
-		for i, key := range keys {
-			child := yamltext.Get(parent, key)
-			if i == len(keys)-1 {
-				child = value
-			} else if child != nil && child.Kind == yaml.MappingNode {
-				parent = child
-				continue
-			} else {
-				child = &yaml.Node{Kind: yaml.MappingNode}
+		for _, key := range keys[:len(keys)-1] {
+			at := branchKey{parent, key}
+			if branches[at] == nil {
+				branches[at] = &yaml.Node{Kind: yaml.MappingNode}
+				attach(parent, key, branches[at])
 			}
-			parent.Content = append(parent.Content, &yaml.Node{Kind: yaml.ScalarNode, Value: key}, child)
-			parent = child
+			parent = branches[at]
 		}
+		attach(parent, last(keys), value)
 	}
 	s.helmValues(tree)
 }

@@ -30,22 +30,61 @@ func isLocalRepository(address string) bool {
 // chart finds the version of a chart in an HTTP or OCI repository.
 func (s scope) chart(address, name string, version *yaml.Node) *finding {
 	current := yamltext.String(version)
-	u, err := url.Parse(address)
+	cleaned, isAddress := chartAddress(address)
 	switch {
 	case current == "" || s.claimed[version]:
 	case hasVariable(current):
 		s.leave(version, variable(current))
 	case !exactVersion.MatchString(current):
 		s.leave(version, isRange(cmp.Or(name, "the chart"), current))
-	case err != nil || hasVariable(address+name) || name == "" || u.Host == "" || !slices.Contains([]string{"http", "https", "oci"}, u.Scheme):
-		s.leave(version, reason.New(reason.SourceUnknown, "the files give no single HTTP or OCI address for the chart %s", cmp.Or(name, "at "+current)).
+	case !isAddress || name == "" || hasVariable(name):
+		s.leave(version, reason.New(reason.SourceUnknown,
+			"the files give no single HTTP or OCI address for the chart %s", cmp.Or(name, "at "+current)).
 			WithFix("write a HelmRepository, a ChartPolicy and a marker for it"))
 	default:
-		address := url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimSuffix(u.Path, "/")} // without a login
-		s.add(finding{kind: marker.Chart, name: name, repository: address.String(), tag: current, values: []value{s.valueOf(version, marker.Whole)}})
-		return s.findings[s.file][len(s.findings[s.file])-1]
+		values := []value{s.valueOf(version, marker.Whole)}
+		return s.add(finding{kind: marker.Chart, name: name, repository: cleaned, tag: current, values: values})
 	}
 	return nil
+}
+
+// chartAddress returns an HTTP or OCI address without its login.
+func chartAddress(address string) (cleaned string, ok bool) {
+	u, err := url.Parse(address)
+	if err != nil || hasVariable(address) {
+		return "", false
+	}
+	bare := url.URL{Scheme: u.Scheme, Host: u.Host, Path: strings.TrimSuffix(u.Path, "/")}
+	return bare.String(), u.Host != "" && slices.Contains([]string{"http", "https", "oci"}, u.Scheme)
+}
+
+// sourceName names a HelmRepository, in one namespace or in any.
+type sourceName struct {
+	name, namespace string
+	inAnyNamespace  bool
+}
+
+// helmRepository is what the documents of one name say.
+type helmRepository struct {
+	address   string
+	disagrees bool
+	insecure  bool
+}
+
+func (s *surveyor) readHelmRepository(doc *yaml.Node) {
+	id := identityOf(doc)
+	if id.kind != "HelmRepository" {
+		return
+	}
+	address := strings.TrimSuffix(yamltext.String(doc, "spec", "url"), "/")
+	namespace := yamltext.String(doc, "metadata", "namespace")
+	for _, name := range []sourceName{{name: id.name, namespace: namespace}, {name: id.name, inAnyNamespace: true}} {
+		source := cmp.Or(s.helmRepositories[name], &helmRepository{})
+		source.address = cmp.Or(source.address, address)
+		source.disagrees = source.disagrees || address != "" && address != source.address
+		source.insecure = source.insecure || yamltext.String(doc, "spec", "insecure") == "true"
+		s.helmRepositories[name] = source
+	}
 }
 
 // fluxChart finds the chart of a HelmRelease or a HelmChart, whose spec is under keys.
@@ -57,20 +96,20 @@ func (s scope) fluxChart(doc *yaml.Node, keys ...string) {
 	if kind := get("sourceRef", "kind"); kind == "GitRepository" || kind == "Bucket" {
 		return
 	}
-	sources := s.named[[2]string{"HelmRepository", get("sourceRef", "name")}]
+	name := get("sourceRef", "name")
 	namespace := cmp.Or(get("sourceRef", "namespace"), yamltext.String(doc, "metadata", "namespace"))
-	near := slices.DeleteFunc(slices.Clone(sources), func(n *yaml.Node) bool { return yamltext.String(n, "metadata", "namespace") != namespace })
-	if len(near) > 0 {
-		sources = near
+	source := cmp.Or(
+		s.helmRepositories[sourceName{name: name, namespace: namespace}],
+		s.helmRepositories[sourceName{name: name, inAnyNamespace: true}],
+		&helmRepository{},
+	)
+	address := source.address
+	if source.disagrees {
+		address = ""
 	}
-	var addresses []string
-	insecure := false
-	for _, source := range sources {
-		addresses = append(addresses, strings.TrimSuffix(yamltext.String(source, "spec", "url"), "/"))
-		insecure = insecure || yamltext.String(source, "spec", "insecure") == "true"
-	}
-	if found := s.chart(only(addresses), get("chart"), yamltext.Get(yamltext.Get(doc, keys...), "version")); found != nil {
-		found.insecure = insecure
+	found := s.chart(address, get("chart"), yamltext.Get(yamltext.Get(doc, keys...), "version"))
+	if found != nil {
+		found.insecure = source.insecure
 	}
 }
 
@@ -82,7 +121,11 @@ func (s scope) dependencies(chartYAML *yaml.Node) {
 	}
 }
 
-func (s scope) helmfile(doc *yaml.Node) {
+// helmfileRepositories returns the address of each repository that any document of a Helmfile names.
+func (s scope) helmfileRepositories() map[string]string {
+	if known := s.helmfileAddresses[s.file]; known != nil {
+		return known
+	}
 	addresses := map[string]string{}
 	for _, part := range s.file.docs() {
 		for _, repository := range yamltext.Items(part, "repositories") {
@@ -93,6 +136,12 @@ func (s scope) helmfile(doc *yaml.Node) {
 			addresses[yamltext.String(repository, "name")] = strings.TrimSuffix(address, "/")
 		}
 	}
+	s.helmfileAddresses[s.file] = addresses
+	return addresses
+}
+
+func (s scope) helmfile(doc *yaml.Node) {
+	addresses := s.helmfileRepositories()
 	for _, release := range yamltext.Items(doc, "releases") {
 		chart := yamltext.String(release, "chart")
 		if chart == "" || strings.HasPrefix(chart, ".") {
@@ -106,27 +155,23 @@ func (s scope) helmfile(doc *yaml.Node) {
 	}
 }
 
-var (
-	tagIsAppVersion = regexp.MustCompile(`(?i)(image|tag)\b.*\.Chart\.AppVersion|\.Chart\.AppVersion.*(image|tag)\b`)
-	// prefixedAppVersion matches a template that puts a "v" before the version.
-	prefixedAppVersion = regexp.MustCompile(`(v\{\{|v%s)[^}]*\.Chart\.AppVersion`)
-)
-
 // appVersion finds a chart's appVersion where it is the default tag of the
 // chart's image.
 func (s scope) appVersion(chartYAML *yaml.Node) {
 	version, dir := yamltext.Get(chartYAML, "appVersion"), path.Dir(s.file.path)
 	image := yamltext.Get(s.valuesIn(dir), "image")
-	s.inherited, s.apps = firstOf(), nil // Image Updater never writes appVersion
+	s.inherited = s.keys.firstOf()
+	s.appNames = nil // Image Updater never writes appVersion
 	name := s.imageName(image, []string{"image"})
 	if yamltext.String(version) == "" || name == "" || yamltext.String(image, "tag") != "" {
 		return
 	}
-	switch templates := s.templates(dir); {
-	case prefixedAppVersion.Match(templates) || yamltext.String(image, "digest") != "":
+	templates := s.templates(dir)
+	switch {
+	case templates.prefixAppVersion || yamltext.String(image, "digest") != "":
 		s.leave(version, reason.New(reason.SourceUnknown, "appVersion alone does not decide the version of %s", name).
 			WithFix("set image.tag in values.yaml and run init again"))
-	case len(templates) == 0 || tagIsAppVersion.Match(templates):
+	case templates.areAbsent || templates.tagIsAppVersion:
 		s.splitImage(name, version, nil)
 	}
 }

@@ -18,6 +18,13 @@ var (
 	// referenceKey matches the keys under which a whole reference is expected.
 	referenceKey = regexp.MustCompile(`^(image|images|imageName|\w+Image|\w+_image)$`)
 	reference    = regexp.MustCompile(`^(?:[^=\s]+=)?([^=@\s]+?)(?::(\w[\w.-]*))?(@sha[0-9]+:[0-9a-f]+)?$`)
+
+	keysOfEmbeddedYAML = []string{"values", "valuesContent", "patch", "patchesStrategicMerge"}
+	keysOfContainers   = []string{"containers", "initContainers", "services"}
+
+	inBlockScalar = reason.New(reason.MarkerInBlockScalar,
+		"an image's version is inside a block scalar, where a marker would be text").
+		WithFix("write it as YAML fields, or in a file of its own, and run init again")
 )
 
 // splitReference reads [old=]name[:tag][@digest].
@@ -40,7 +47,7 @@ func canonical(image string) string {
 }
 
 // images searches a tree, reached through keys, in the shapes that workloads,
-// Helm values, kustomizations and Compose files share.
+// Helm values, kustomizations and Compose files share. Nothing may keep keys.
 func (s scope) images(n *yaml.Node, keys []string) {
 	switch n.Kind {
 	case yaml.ScalarNode:
@@ -52,8 +59,10 @@ func (s scope) images(n *yaml.Node, keys []string) {
 	case yaml.MappingNode:
 		s.mapping(n, keys)
 		for i := 0; i+1 < len(n.Content); i += 2 {
-			if key := n.Content[i].Value; keys != nil || key != "status" && key != "metadata" {
-				s.images(n.Content[i+1], append(slices.Clip(keys), key))
+			key := n.Content[i].Value
+			isBookkeeping := len(keys) == 0 && (key == "status" || key == "metadata")
+			if !isBookkeeping {
+				s.images(n.Content[i+1], append(keys, key))
 			}
 		}
 	}
@@ -67,17 +76,15 @@ func last(keys []string) string {
 }
 
 func (s scope) scalar(n *yaml.Node, keys []string) {
-	switch key := last(keys); {
-	case yamltext.IsBlock(n) && slices.Contains([]string{"values", "valuesContent", "patch", "patchesStrategicMerge"}, key):
+	key := last(keys)
+	switch {
+	case yamltext.IsBlock(n) && slices.Contains(keysOfEmbeddedYAML, key):
 		if embeddedVersion.MatchString(n.Value) {
-			s.leave(n, reason.New(reason.MarkerInBlockScalar, "an image's version is inside a block scalar, where a marker would be text").
-				WithFix("write it as YAML fields, or in a file of its own, and run init again"))
+			s.leave(n, inBlockScalar)
 		}
 	case referenceKey.MatchString(key):
-		isContainer := key == "image" && slices.ContainsFunc(keys, func(k string) bool {
-			return k == "containers" || k == "initContainers" || k == "services"
-		})
-		s.wholeReference(n, isContainer)
+		listsContainers := func(key string) bool { return slices.Contains(keysOfContainers, key) }
+		s.wholeReference(n, key == "image" && slices.ContainsFunc(keys, listsContainers))
 	}
 }
 
@@ -93,7 +100,8 @@ func (s scope) wholeReference(n *yaml.Node, certain bool) {
 				WithFix("set newTag beside newName and run init again"))
 		}
 	case ok && (tag != "" || certain || pinned):
-		s.add(finding{kind: marker.Image, name: name, tag: tag, pinned: pinned, values: []value{s.valueOf(n, marker.Whole)}})
+		values := []value{s.valueOf(n, marker.Whole)}
+		s.add(finding{kind: marker.Image, name: name, tag: tag, pinned: pinned, values: values})
 	case certain && hasVariable(n.Value):
 		s.leave(n, variable(n.Value))
 	}
@@ -101,6 +109,7 @@ func (s scope) wholeReference(n *yaml.Node, certain bool) {
 
 func (s scope) mapping(m *yaml.Node, keys []string) {
 	text := func(key string) string { return yamltext.String(m, key) }
+	isService := len(keys) == 2 && keys[0] == "services"
 	switch {
 	case text("newTag") != "":
 		name := cmp.Or(text("newName"), text("name"))
@@ -110,7 +119,7 @@ func (s scope) mapping(m *yaml.Node, keys []string) {
 		s.splitImage(name, yamltext.Get(m, "newTag"), yamltext.Get(m, "digest"))
 	case text("op") != "" && strings.HasSuffix(text("path"), "/image") && text("value") != "":
 		s.wholeReference(yamltext.Get(m, "value"), true)
-	case text("image") != "" && yamltext.Get(m, "build") != nil && len(keys) == 2 && keys[0] == "services":
+	case text("image") != "" && yamltext.Get(m, "build") != nil && isService:
 		s.claimed[yamltext.Get(m, "image")] = true // Compose builds it, and names the result
 	case text("imageTag") != "":
 		s.splitImage(s.imageName(m, keys), yamltext.Get(m, "imageTag"), yamltext.Get(m, "imageDigest"))
@@ -129,31 +138,39 @@ func isImageKey(key string) bool { return strings.Contains(strings.ToLower(key),
 func (s scope) imageName(m *yaml.Node, keys []string) string {
 	own := func(key string) string { return yamltext.String(m, key) }
 	inherited := func(key string) string { return s.inherited(append(slices.Clip(keys), key)...) }
-	var name string
-	for _, get := range []func(string) string{own, inherited} {
+	nameIn := func(get func(key string) string) string {
 		repository := cmp.Or(get("repository"), get("imageRepository"), get("repo"))
 		image := cmp.Or(get("image"), get("imageName"))
 		switch {
-		case name != "":
 		case repository != "" && image != "":
-			name = repository + "/" + image
+			return repository + "/" + image
 		case image != "":
-			name = image
+			return image
 		case isImageKey(last(keys)):
-			name = cmp.Or(repository, get("name"))
+			return cmp.Or(repository, get("name"))
 		case hasHost(repository) || own("imageTag") != "":
-			name = repository // elsewhere, owner/name is as likely to be on a Git host
+			return repository
 		}
+		return "" // here, owner/name is as likely to be on a Git host
 	}
-	if host := cmp.Or(own("registry"), inherited("registry")); host != "" && name != "" && !hasHost(name) {
-		name = strings.TrimSuffix(host, "/") + "/" + name
+	name := nameIn(own)
+	if name == "" {
+		name = nameIn(inherited)
+	}
+	if name == "" || hasHost(name) {
+		return name
+	}
+	if host := cmp.Or(own("registry"), inherited("registry")); host != "" {
+		return strings.TrimSuffix(host, "/") + "/" + name
 	}
 	return name
 }
 
 func hasHost(name string) bool {
 	first, rest, _ := strings.Cut(name, "/")
-	return rest != "" && rest[0] != '/' && !strings.Contains(first, "@") && (strings.ContainsAny(first, ".:") || first == "localhost")
+	hasPath := rest != "" && rest[0] != '/'
+	isHost := strings.ContainsAny(first, ".:") || first == "localhost"
+	return hasPath && isHost && !strings.Contains(first, "@")
 }
 
 // splitImage finds a tag, and perhaps a digest, that stand apart from their name.
@@ -169,8 +186,9 @@ func (s scope) splitImage(name string, tag, digest *yaml.Node) *finding {
 			WithFix("set the image's repository beside the tag and run init again"))
 	default:
 		found := finding{kind: marker.Image, name: name}
+		found.tag, _, found.pinned = strings.Cut(tag.Value, "@")
 		part := marker.Tag
-		if found.tag, _, found.pinned = strings.Cut(tag.Value, "@"); found.pinned {
+		if found.pinned {
 			part = marker.TagDigest
 		}
 		found.values = []value{s.valueOf(tag, part)}
@@ -178,8 +196,7 @@ func (s scope) splitImage(name string, tag, digest *yaml.Node) *finding {
 			found.pinned = true
 			found.values = append(found.values, s.valueOf(digest, marker.Digest))
 		}
-		s.add(found)
-		return s.findings[s.file][len(s.findings[s.file])-1]
+		return s.add(found)
 	}
 	return nil
 }
@@ -190,51 +207,9 @@ func (s scope) ociRepository(spec *yaml.Node) {
 	if semver := yamltext.String(ref, "semver"); semver != "" {
 		s.leave(yamltext.Get(ref, "semver"), isRange(url, semver))
 	} else if yamltext.String(ref, "tag") != "" {
-		if found := s.splitImage(strings.TrimPrefix(url, "oci://"), yamltext.Get(ref, "tag"), yamltext.Get(ref, "digest")); found != nil {
+		found := s.splitImage(strings.TrimPrefix(url, "oci://"), yamltext.Get(ref, "tag"), yamltext.Get(ref, "digest"))
+		if found != nil {
 			found.insecure = yamltext.String(spec, "insecure") == "true"
-		}
-	}
-}
-
-var (
-	fromLine = regexp.MustCompile(`(?im)^\x{feff}?[ \t]*FROM[ \t]+(?:--\S+[ \t]+)*(\S+)(?:[ \t]+AS[ \t]+(\S+))?[ \t]*\r?$`)
-	argLine  = regexp.MustCompile(`(?im)^\x{feff}?[ \t]*ARG[ \t]+(\w+)=["']?([^\s"']+)["']?[ \t]*\r?$`)
-	// usesArg matches an image that is an ARG, or whose tag is one.
-	usesArg = regexp.MustCompile(`^(?:([^$]+):)?\$(?:(\w+)|\{(\w+)\})$`)
-)
-
-func (s scope) dockerfile() {
-	text := string(s.file.data)
-	froms := fromLine.FindAllStringSubmatchIndex(text, -1)
-	if froms == nil {
-		return
-	}
-	// Only an ARG before the first FROM can be used in one.
-	args := map[string]value{}
-	for _, at := range argLine.FindAllStringSubmatchIndex(text[:froms[0][0]], -1) {
-		args[text[at[2]:at[3]]] = value{start: at[4], end: at[5]}
-	}
-	stages := map[string]bool{"scratch": true}
-	seen := map[int]bool{}
-	for _, at := range froms {
-		v, image := value{start: at[2], end: at[3]}, text[at[2]:at[3]]
-		if match := usesArg.FindStringSubmatch(image); match != nil && args[match[2]+match[3]].end > 0 {
-			v = args[match[2]+match[3]]
-			if image = text[v.start:v.end]; match[1] != "" {
-				v.part, image = marker.Tag, match[1]+":"+image
-			}
-		}
-		name, tag, pinned, ok := splitReference(image)
-		switch {
-		case seen[v.start] || stages[strings.ToLower(image)]:
-		case ok:
-			s.add(finding{kind: marker.Image, name: name, tag: tag, pinned: pinned, values: []value{v}})
-		case hasVariable(image) && !s.file.isMarked(v):
-			s.notes = append(s.notes, Note{s.file.origin(v.start), variable(image).WithFix("give the whole tag, or the whole image, an ARG with a default")})
-		}
-		seen[v.start] = true
-		if at[4] >= 0 {
-			stages[strings.ToLower(text[at[4]:at[5]])] = true
 		}
 	}
 }

@@ -21,10 +21,15 @@ const updaterGroup = "argocd-image-updater.argoproj.io/"
 // setting is what Argo CD Image Updater is told about one image of some applications.
 type setting struct {
 	origin objects.Origin
+	// app is the one application that the setting may be for, and empty if it may be for any.
+	app string
 	// serves reports whether the setting is for an application.
 	serves func(app string) bool
+	// rank is its place among all settings, of which the first that fits counts.
+	rank int
 
 	image, constraint string
+	canonicalImage    string
 	strategy          string
 	allowTags         string
 	ignoreTags        []string
@@ -36,12 +41,35 @@ type setting struct {
 	used bool
 }
 
-func (s *surveyor) addSetting(c setting, imageAndConstraint string) {
+// settings indexes Image Updater's settings.
+type settings struct {
+	all   []*setting
+	byApp map[string][]*setting // by [setting.app]
+}
+
+func (s *settings) add(c setting, imageAndConstraint string) {
 	c.image = strings.TrimSpace(imageAndConstraint)
-	if i := strings.LastIndex(c.image, ":"); i > strings.LastIndex(c.image, "/") {
-		c.image, c.constraint = c.image[:i], c.image[i+1:]
+	if colon := strings.LastIndex(c.image, ":"); colon > strings.LastIndex(c.image, "/") {
+		c.image, c.constraint = c.image[:colon], c.image[colon+1:]
 	}
-	s.settings = append(s.settings, &c)
+	c.canonicalImage = canonical(c.image)
+	c.rank = len(s.all)
+	s.all = append(s.all, &c)
+	s.byApp[c.app] = append(s.byApp[c.app], &c)
+}
+
+// serving returns the settings for any of some applications, in order.
+func (s *settings) serving(apps []string) []*setting {
+	var found []*setting
+	for _, app := range apps {
+		for _, c := range slices.Concat(s.byApp[app], s.byApp[""]) {
+			if c.serves(app) {
+				found = append(found, c)
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b *setting) int { return a.rank - b.rank })
+	return slices.Compact(found)
 }
 
 // aliased splits "alias=image:constraint"; a constraint may hold "=" too.
@@ -49,8 +77,8 @@ var aliased = regexp.MustCompile(`^\s*(?:([\w./-]+)=)?(.*?)\s*$`)
 
 func (s *surveyor) readAnnotations(f *file, app string, annotations *yaml.Node) {
 	list := yamltext.Get(annotations, updaterGroup+"image-list")
-	for entry := range strings.SplitSeq(strings.ReplaceAll(yamltext.String(list), "\n", " "), ",") {
-		match := aliased.FindStringSubmatch(entry)
+	for item := range strings.SplitSeq(strings.ReplaceAll(yamltext.String(list), "\n", " "), ",") {
+		match := aliased.FindStringSubmatch(item)
 		if match == nil || match[2] == "" {
 			continue
 		}
@@ -59,45 +87,62 @@ func (s *surveyor) readAnnotations(f *file, app string, annotations *yaml.Node) 
 			return strings.TrimSpace(cmp.Or(own, yamltext.String(annotations, updaterGroup+name)))
 		}
 		c := setting{
-			origin: f.originOf(list), serves: func(name string) bool { return name == app },
-			strategy: get("update-strategy"), allowTags: cmp.Or(get("allow-tags"), get("tag-match")),
+			origin:     f.originOf(list),
+			app:        app,
+			serves:     func(name string) bool { return name == app },
+			strategy:   get("update-strategy"),
+			allowTags:  cmp.Or(get("allow-tags"), get("tag-match")),
 			ignoreTags: strings.FieldsFunc(get("ignore-tags"), func(r rune) bool { return r == ',' || r == ' ' }),
-			helmTag:    get("helm.image-tag"), helmSpec: get("helm.image-spec"),
+			helmTag:    get("helm.image-tag"),
+			helmSpec:   get("helm.image-spec"),
 		}
 		c.noteLost(get("pull-secret") != "", get("platforms") != "")
-		s.addSetting(c, match[2])
+		s.settings.add(c, match[2])
 	}
 }
 
 func (s *surveyor) readImageUpdater(f *file, doc *yaml.Node) {
-	if yamltext.String(doc, "kind") != "ImageUpdater" || !strings.HasPrefix(yamltext.String(doc, "apiVersion"), updaterGroup) {
+	isOfUpdater := strings.HasPrefix(yamltext.String(doc, "apiVersion"), updaterGroup)
+	if !isOfUpdater || yamltext.String(doc, "kind") != "ImageUpdater" {
 		return
 	}
 	spec := yamltext.Get(doc, "spec")
 	for _, ref := range yamltext.Items(spec, "applicationRefs") {
+		app, serves := s.selector(ref)
 		for _, image := range yamltext.Items(ref, "images") {
 			get := func(key string) *yaml.Node {
 				const common = "commonUpdateSettings"
-				return cmp.Or(yamltext.Get(image, common, key), yamltext.Get(ref, common, key), yamltext.Get(spec, common, key))
+				return cmp.Or(
+					yamltext.Get(image, common, key),
+					yamltext.Get(ref, common, key),
+					yamltext.Get(spec, common, key),
+				)
 			}
 			c := setting{
-				origin: f.originOf(image), serves: s.selector(ref),
-				strategy: yamltext.String(get("updateStrategy")), allowTags: yamltext.String(get("allowTags")),
-				helmTag:  yamltext.String(image, "manifestTargets", "helm", "tag"),
-				helmSpec: yamltext.String(image, "manifestTargets", "helm", "spec"),
+				origin:    f.originOf(image),
+				app:       app,
+				serves:    serves,
+				strategy:  yamltext.String(get("updateStrategy")),
+				allowTags: yamltext.String(get("allowTags")),
+				helmTag:   yamltext.String(image, "manifestTargets", "helm", "tag"),
+				helmSpec:  yamltext.String(image, "manifestTargets", "helm", "spec"),
 			}
 			for _, glob := range yamltext.Items(get("ignoreTags")) {
 				c.ignoreTags = append(c.ignoreTags, glob.Value)
 			}
 			c.noteLost(get("pullSecret") != nil, get("platforms") != nil)
-			s.addSetting(c, yamltext.String(image, "imageName"))
+			s.settings.add(c, yamltext.String(image, "imageName"))
 		}
 	}
 }
 
-// selector returns which applications an entry of applicationRefs is for.
-func (s *surveyor) selector(ref *yaml.Node) func(string) bool {
-	pattern, selectors := cmp.Or(yamltext.String(ref, "namePattern"), "*"), yamltext.Get(ref, "labelSelectors")
+// selector returns which applications an item of applicationRefs is for, as in a [setting].
+func (s *surveyor) selector(ref *yaml.Node) (app string, serves func(string) bool) {
+	pattern := cmp.Or(yamltext.String(ref, "namePattern"), "*")
+	if !strings.ContainsAny(pattern, `*?[\`) {
+		app = pattern
+	}
+	selectors := yamltext.Get(ref, "labelSelectors")
 	want := &metav1.LabelSelector{MatchLabels: stringMap(yamltext.Get(selectors, "matchLabels"))}
 	for _, expression := range yamltext.Items(selectors, "matchExpressions") {
 		requirement := metav1.LabelSelectorRequirement{
@@ -109,10 +154,9 @@ func (s *surveyor) selector(ref *yaml.Node) func(string) bool {
 		}
 		want.MatchExpressions = append(want.MatchExpressions, requirement)
 	}
-	return func(name string) bool {
-		return matches(pattern, name) && (selectors == nil || slices.ContainsFunc(s.apps, func(app application) bool {
-			return app.name == name && selects(want, app.labels)
-		}))
+	isWanted := func(set map[string]string) bool { return selects(want, set) }
+	return app, func(name string) bool {
+		return matches(pattern, name) && (selectors == nil || slices.ContainsFunc(s.apps.labels[name], isWanted))
 	}
 }
 
@@ -132,10 +176,7 @@ func (c *setting) noteLost(pullSecret, platforms bool) {
 
 // updaterTargets finds the Helm values that a setting names, whatever they are called.
 func (s scope) updaterTargets(values *yaml.Node) {
-	for _, c := range s.settings {
-		if !slices.ContainsFunc(s.apps, c.serves) {
-			continue
-		}
+	for _, c := range s.settings.serving(s.appNames) {
 		if n := yamltext.Get(values, strings.Split(c.helmSpec, ".")...); yamltext.String(n) != "" {
 			s.wholeReference(n, true)
 		}
@@ -149,8 +190,8 @@ func (s scope) updaterTargets(values *yaml.Node) {
 // ruleFor returns Image Updater's rule for a finding where it has one, and
 // otherwise a cautious one.
 func (s *surveyor) ruleFor(found *finding) (rule, reason.Reason) {
-	for _, c := range s.settings {
-		if found.kind == marker.Image && canonical(c.image) == canonical(found.name) && slices.ContainsFunc(found.apps, c.serves) {
+	for _, c := range s.settings.serving(found.apps) {
+		if found.kind == marker.Image && c.canonicalImage == canonical(found.name) {
 			c.used = true
 			return c.rule(found)
 		}
@@ -197,7 +238,8 @@ func (c *setting) rule(found *finding) (rule, reason.Reason) {
 	if _, err := r.compile(); err != nil {
 		return cannot("%v", err)
 	}
-	r.label, r.summary = r.summary, r.summary+", from Image Updater"
+	r.label = r.summary
+	r.summary += ", from Image Updater"
 	return r, reason.Reason{}
 }
 
@@ -207,13 +249,18 @@ var globToPattern = strings.NewReplacer(`\*`, ".*", `\?`, ".", `\[`, "[", `\]`, 
 // unusedSettings lists the settings that were converted in part or not at all.
 func (s *surveyor) unusedSettings() []Note {
 	var notes []Note
-	for _, c := range s.settings {
-		if !c.used {
-			notes = append(notes, Note{c.origin, reason.New(reason.UpdaterNotConverted, "Image Updater follows %s, but no file of its application holds that image's tag", c.image).
-				WithFix("write the tag into the Application's parameters or images and run init again")})
-		} else if len(c.lost) > 0 {
-			notes = append(notes, Note{c.origin, reason.New(reason.UpdaterNotConverted, "a policy cannot hold all of Image Updater's settings for %s", c.image).
-				WithFix("%s", strings.Join(c.lost, "; "))})
+	for _, c := range s.settings.all {
+		switch {
+		case !c.used:
+			why := reason.New(reason.UpdaterNotConverted,
+				"Image Updater follows %s, but no file of its application holds that image's tag", c.image).
+				WithFix("write the tag into the Application's parameters or images and run init again")
+			notes = append(notes, Note{c.origin, why})
+		case len(c.lost) > 0:
+			why := reason.New(reason.UpdaterNotConverted,
+				"a policy cannot hold all of Image Updater's settings for %s", c.image).
+				WithFix("%s", strings.Join(c.lost, "; "))
+			notes = append(notes, Note{c.origin, why})
 		}
 	}
 	return notes

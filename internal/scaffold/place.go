@@ -4,100 +4,14 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"path"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
-
-	"go.yaml.in/yaml/v3"
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
 )
-
-var (
-	generatedHeader = regexp.MustCompile(`\A\x{feff}?(?:\s*(?:---\r?|#.*)\n)*?\s*#.*DO NOT EDIT`)
-	markerAfter     = regexp.MustCompile(`#.*\$(image|chart)policy`)
-	markerAbove     = regexp.MustCompile(`^\x{feff}?\s*#+\s*\{[^#]*\$(image|chart)policy`)
-)
-
-// freeze finds the files to which no comment may be added: it would be lost,
-// or would show in what is deployed.
-func (r *repository) freeze() {
-	for _, f := range r.files {
-		if generatedHeader.Match(f.data) {
-			f.frozen = reason.New(reason.NoRoomForMarker, "the file is generated, so a marker would be lost").WithFix("mark the value in its source")
-		}
-		for _, doc := range f.docs() {
-			if yamltext.Get(doc, "sops", "mac") != nil {
-				f.frozen = reason.New(reason.SOPSChecksum, "the file is encrypted with SOPS, and is left alone").WithFix("move the value to a plain file")
-			}
-			r.freezeGeneratorInputs(f, doc)
-		}
-		r.freezeChartFile(f)
-	}
-}
-
-func (r *repository) freezeGeneratorInputs(f *file, doc *yaml.Node) {
-	for _, generator := range slices.Concat(yamltext.Items(doc, "configMapGenerator"), yamltext.Items(doc, "secretGenerator")) {
-		for _, entry := range yamltext.Items(generator, "files") {
-			name := entry.Value[strings.LastIndex(entry.Value, "=")+1:]
-			if input := r.byPath[path.Join(path.Dir(f.path), name)]; input != nil {
-				input.frozen = reason.New(reason.NoRoomForMarker, "%s copies this file into an object, comments and all, so a marker would roll it out again", f.path).
-					WithFix("add the marker yourself when a rollout suits you")
-			}
-		}
-	}
-}
-
-func (r *repository) freezeChartFile(f *file) {
-	dir, inner, ok := r.chartOf(f.path)
-	if !ok {
-		return
-	}
-	if outer, at, nested := r.chartOf(dir); nested && at == "charts/"+path.Base(dir) {
-		for _, dep := range yamltext.Items(r.byPath[path.Join(outer, "Chart.yaml")].root(), "dependencies") {
-			if yamltext.String(dep, "name") == path.Base(dir) && !isLocalRepository(yamltext.String(dep, "repository")) {
-				f.frozen = reason.New(reason.NoRoomForMarker, "the file belongs to a downloaded chart, so a marker would be lost").
-					WithFix("set the value in the parent chart's values.yaml")
-			}
-		}
-	}
-	switch {
-	case inner == "Chart.yaml" || inner == "requirements.yaml" || strings.Contains(inner, "values") && !isTemplate(inner) || overrideFile.MatchString(inner):
-	case isTemplate(inner), bytes.Contains(r.templates(dir), []byte(".Files")):
-		f.frozen = inChartOutput
-	}
-}
-
-var inChartOutput = reason.New(reason.NoRoomForMarker, "Helm renders this file, so a marker would change its output").
-	WithFix("move the value to values.yaml and run init again")
-
-func isTemplate(inChart string) bool {
-	return strings.HasPrefix(inChart, "templates/") || strings.HasPrefix(inChart, "crds/")
-}
-
-// lineStart returns the start of the line that holds offset.
-func (f *file) lineStart(offset int) int {
-	if i := bytes.LastIndexAny(f.data[:offset], "\r\n"); i >= 0 {
-		return i + 1
-	}
-	return len(f.data) - len(bytes.TrimPrefix(f.data, []byte(yamltext.BOM)))
-}
-
-// around returns the line before a value's, and the rest of its own line.
-func (f *file) around(v value) (above, after string) {
-	before := bytes.TrimSuffix(bytes.TrimSuffix(f.data[:f.lineStart(v.start)], []byte("\n")), []byte("\r"))
-	end, _ := yamltext.LineEnd(f.data, v.end)
-	return string(before[bytes.LastIndexAny(before, "\r\n")+1:]), string(f.data[v.end:end])
-}
-
-func (f *file) isMarked(v value) bool {
-	above, after := f.around(v)
-	return markerAfter.MatchString(after) || markerAbove.MatchString(above)
-}
 
 // obstacles says, for each finding, why its markers cannot be added, if so. It
 // tries them all at once, so that init writes no marker that would be dead or refused.
@@ -107,7 +21,8 @@ func (f *file) obstacles(findings []*finding) []reason.Reason {
 	tried := map[string]int{}
 	var edits []yamltext.Edit
 	for i, found := range findings {
-		if all[i] = cmp.Or(f.frozen, f.crowded(found)); all[i].Code != "" {
+		all[i] = cmp.Or(f.frozen, f.crowded(found))
+		if all[i].Code != "" {
 			continue
 		}
 		policy := "p" + strconv.Itoa(i)
@@ -121,8 +36,16 @@ func (f *file) obstacles(findings []*finding) []reason.Reason {
 	if len(edits) == 0 {
 		return all
 	}
-	for _, g := range marker.Scan(f.path, yamltext.Splice(f.data, edits)).Groups {
-		if i, ok := tried[g.Policy]; ok && g.Namespace == trial && len(g.Markers) == len(findings[i].values) {
+	scanned := marker.Scan(f.path, yamltext.Splice(f.data, edits))
+	if len(scanned.Dead) > 0 && scanned.Dead[0].Code == reason.FileTooLarge {
+		for _, i := range tried {
+			all[i] = scanned.Dead[0].Reason
+			all[i].Message = "with its markers, " + all[i].Message
+		}
+	}
+	for _, g := range scanned.Groups {
+		i, isTried := tried[g.Policy]
+		if isTried && g.Namespace == trial && len(g.Markers) == len(findings[i].values) {
 			all[i] = g.Refusal
 		}
 	}
@@ -131,16 +54,20 @@ func (f *file) obstacles(findings []*finding) []reason.Reason {
 
 // crowded says what stands where a marker would go, unless that is a comment that can move.
 func (f *file) crowded(found *finding) reason.Reason {
+	if f.dockerfile != nil {
+		return reason.Reason{}
+	}
 	for _, v := range found.values {
-		above, after := f.around(v)
-		code, comment := splitComment(after)
+		comment := bytes.TrimLeft(f.restOfLine(v), " \t,")
 		switch {
-		case f.text == nil:
-		case strings.Trim(code, " \t,") != "":
+		case len(comment) == 0:
+		case comment[0] != '#':
 			return reason.New(reason.NoRoomForMarker, "the version of %s does not end its line", found.name).
 				WithFix("give it a line of its own and run init again")
-		case comment != "" && (directive.MatchString(comment) || renovateComment.MatchString(above) || !f.startsItsLine(v)):
-			return reason.New(reason.NoRoomForMarker, "the line of %s has a comment that may have to stay there, and a marker must be the whole comment", found.name).
+		case directive.Match(comment) || f.isUnderRenovateComment(v) || !f.startsItsLine(v):
+			return reason.New(reason.NoRoomForMarker,
+				"the line of %s has a comment that may have to stay there, and a marker must be the whole comment",
+				found.name).
 				WithFix("move the comment to the line above and run init again")
 		}
 	}
@@ -151,18 +78,12 @@ func (f *file) crowded(found *finding) reason.Reason {
 // something only on their own line: "kpt-set: ${tag}", "x-release-please-version".
 var directive = regexp.MustCompile(`[{$=]|^#+\s*(\S*[:@_-]|yamllint|no(qa|sec|semgrep|lint))`)
 
-// splitComment cuts the rest of a value's line in two.
-func splitComment(after string) (code, comment string) {
-	code, _, _ = strings.Cut(after, "#")
-	return code, after[len(code):]
-}
-
 // startsItsLine reports whether no other value reaches into v's line from above.
 func (f *file) startsItsLine(v value) bool {
-	start := f.lineStart(v.start)
-	if start == f.lineStart(0) {
+	if f.lineNumber(v.start) == 1 {
 		return true
 	}
+	start := f.lineAt(v.start).start
 	i := f.text.LeafBefore(start - 1)
 	if i < 0 {
 		return true
@@ -179,28 +100,21 @@ func setterOf(namespace, policy string, v value) string {
 // YAML value's line. A comment that is there moves to a line above.
 func (f *file) markerEdits(v value, kind marker.Kind, setter string) []yamltext.Edit {
 	text := fmt.Sprintf(`# {"$%s": %q}`, strings.ToLower(string(kind)), setter)
-	if f.text == nil {
+	if f.dockerfile != nil {
 		return []yamltext.Edit{f.lineAbove(v, text)}
 	}
-	_, after := f.around(v)
-	code, comment := splitComment(after)
-	if comment != "" {
-		return []yamltext.Edit{f.lineAbove(v, comment), {Start: v.end + len(code), End: v.end + len(after), Text: text}}
+	rest := f.restOfLine(v)
+	if sign := bytes.IndexByte(rest, '#'); sign >= 0 {
+		moved := f.lineAbove(v, string(rest[sign:]))
+		return []yamltext.Edit{moved, {Start: v.end + sign, End: v.end + len(rest), Text: text}}
 	}
-	at := v.end + len(strings.TrimRight(after, " \t"))
+	at := v.end + len(bytes.TrimRight(rest, " \t"))
 	return []yamltext.Edit{{Start: at, End: at, Text: " " + text}}
 }
 
 func (f *file) lineAbove(v value, comment string) yamltext.Edit {
-	at := f.lineStart(v.start)
-	line := f.data[at:v.start]
-	indent := line[:len(line)-len(bytes.TrimLeft(line, " \t"))]
-	return yamltext.Edit{Start: at, End: at, Text: string(indent) + comment + lineBreak(f.data)}
-}
-
-func lineBreak(data []byte) string {
-	if bytes.Contains(data, []byte("\r\n")) {
-		return "\r\n"
-	}
-	return "\n"
+	line := f.lineAt(f.headOf(v))
+	text := f.bytesOf(line)
+	indent := text[:len(text)-len(bytes.TrimLeft(text, " \t"))]
+	return yamltext.Edit{Start: line.start, End: line.start, Text: string(indent) + comment + f.lineBreak}
 }

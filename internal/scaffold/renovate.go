@@ -30,7 +30,7 @@ var (
 		file  *regexp.Regexp
 		names []string
 	}{
-		{dockerfileName, []string{"dockerfile"}},
+		{regexp.MustCompile(`(?i)(docker|container)file`), []string{"dockerfile"}},
 		{regexp.MustCompile(`^(docker-)?compose`), []string{"docker-compose"}},
 		{regexp.MustCompile(`^(Chart|requirements)\.`), []string{"helmv3", "helm-requirements"}},
 		{regexp.MustCompile(`^helmfile`), []string{"helmfile"}},
@@ -53,48 +53,55 @@ func (s *surveyor) renovateWarnings(marked []Mark) []Note {
 	var config renovateConfig
 	var origin objects.Origin
 	if i := slices.IndexFunc(renovateConfigs, s.exists); i >= 0 {
-		origin.File, config.Enabled = renovateConfigs[i], true
+		origin.File = renovateConfigs[i]
+		config.Enabled = true
 		// What cannot be read rules nothing out.
 		_ = json5.Unmarshal(bytes.TrimPrefix(s.head(origin.File, maxFileBytes), []byte(yamltext.BOM)), &config)
 	}
 	var notes []Note
 	var shared []string
 	for _, m := range marked {
-		if s.hasRenovateComment(m.Origin) && (origin.File == "" || config.covers(m.File)) {
-			notes = append(notes, Note{m.Origin, reason.New(reason.OtherUpdater, "the comment above has Renovate update %s too", m.Source).
-				WithFix("remove that comment, or the marker")})
-		} else if config.covers(m.File) && config.hasManagerFor(m.File) {
+		isCovered := config.covers(m.File)
+		switch {
+		case m.isUnderRenovateComment && (origin.File == "" || isCovered):
+			why := reason.New(reason.OtherUpdater, "the comment above has Renovate update %s too", m.Source).
+				WithFix("remove that comment, or the marker")
+			notes = append(notes, Note{m.Origin, why})
+		case isCovered && config.hasManagerFor(m.File):
 			shared = append(shared, m.File)
 		}
 	}
 	const maxNamed = 5
-	if shared = slices.Compact(shared); len(shared) > maxNamed {
+	shared = slices.Compact(shared)
+	if len(shared) > maxNamed {
 		shared = append(shared[:maxNamed], fmt.Sprintf("and %d more", len(shared)-maxNamed))
 	}
 	if shared != nil {
-		notes = append(notes, Note{origin, reason.New(reason.OtherUpdater, "Renovate may update the same values in %s", strings.Join(shared, ", ")).
-			WithFix("list those files in its ignorePaths, or remove their markers")})
+		why := reason.New(reason.OtherUpdater, "Renovate may update the same values in %s", strings.Join(shared, ", ")).
+			WithFix("list those files in its ignorePaths, or remove their markers")
+		notes = append(notes, Note{origin, why})
 	}
 	return notes
 }
 
-func (s *surveyor) hasRenovateComment(at objects.Origin) bool {
-	lines := bytes.SplitN(s.byPath[at.File].data, []byte("\n"), at.Line)
-	return len(lines) > 1 && renovateComment.Match(lines[len(lines)-2])
+func (f *file) isUnderRenovateComment(v value) bool {
+	return renovateComment.Match(f.bytesOf(f.lineBefore(f.headOf(v))))
 }
 
 func (c renovateConfig) covers(file string) bool {
 	matches := func(glob string) bool {
 		return gitignore.ParsePattern("/"+glob, nil).Match(strings.Split(file, "/"), false) == gitignore.Exclude
 	}
-	return c.Enabled && (len(c.IncludePaths) == 0 || slices.ContainsFunc(c.IncludePaths, matches)) &&
-		!slices.ContainsFunc(c.IgnorePaths, func(glob string) bool { return strings.Contains(file, glob) || matches(glob) })
+	ignores := func(glob string) bool { return strings.Contains(file, glob) || matches(glob) }
+	isIncluded := len(c.IncludePaths) == 0 || slices.ContainsFunc(c.IncludePaths, matches)
+	return c.Enabled && isIncluded && !slices.ContainsFunc(c.IgnorePaths, ignores)
 }
 
 func (c renovateConfig) hasManagerFor(file string) bool {
+	isEnabled := func(name string) bool { return slices.Contains(c.EnabledManagers, name) }
 	for _, m := range managersOf {
 		if m.file.MatchString(path.Base(file)) {
-			return len(c.EnabledManagers) == 0 || slices.ContainsFunc(m.names, func(name string) bool { return slices.Contains(c.EnabledManagers, name) })
+			return len(c.EnabledManagers) == 0 || slices.ContainsFunc(m.names, isEnabled)
 		}
 	}
 	return false

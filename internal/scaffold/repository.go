@@ -1,6 +1,7 @@
 package scaffold
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -14,10 +15,8 @@ import (
 	"unicode/utf8"
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
-	"go.yaml.in/yaml/v3"
 
 	"github.com/tagtide/tagtide/automation/marker"
-	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/support/dockerfile"
 	"github.com/tagtide/tagtide/internal/support/yamltext"
 	"github.com/tagtide/tagtide/reason"
@@ -26,9 +25,16 @@ import (
 const (
 	// maxFileBytes is the size past which a file's markers would be dead.
 	maxFileBytes = 16 << 20
-	// maxTotalBytes bounds the files together, all of which are held parsed.
+	// maxTotalBytes and maxTotalItems bound the files together, all of which are held parsed.
 	maxTotalBytes = 128 << 20
+	maxTotalItems = 8 * yamltext.MaxItems
 )
+
+// Folders of tools, of CI and of other people's code hold nothing to deploy.
+var skippedFolders = []string{
+	".git", objectsFolder, ".github", ".gitlab", ".gitea", ".forgejo", ".circleci", ".woodpecker",
+	".devcontainer", ".terraform", "node_modules", "vendor", "testdata",
+}
 
 // repository holds the YAML files and Dockerfiles under a directory.
 type repository struct {
@@ -36,104 +42,88 @@ type repository struct {
 	files  []*file
 	byPath map[string]*file
 	// templatesOf remembers what [repository.templates] returned.
-	templatesOf map[string][]byte
+	templatesOf map[string]chartTemplates
+	// bytes is the size of the files that will be read.
+	bytes int64
 }
-
-type file struct {
-	path string
-	data []byte
-	// text is nil for a Dockerfile and for a file that has a problem.
-	text    *yamltext.Text
-	problem reason.Reason
-	// frozen says why no comment may be added anywhere in the file.
-	frozen reason.Reason
-}
-
-func (f *file) docs() []*yaml.Node {
-	if f == nil || f.text == nil {
-		return nil
-	}
-	return f.text.Docs
-}
-
-// root returns the file's first document. The file may be nil.
-func (f *file) root() *yaml.Node {
-	if docs := f.docs(); len(docs) > 0 {
-		return docs[0]
-	}
-	return nil
-}
-
-func (f *file) origin(offset int) objects.Origin {
-	return objects.Origin{File: f.path, Line: 1 + yamltext.CountLines(f.data[:offset])}
-}
-
-func (f *file) originOf(n *yaml.Node) objects.Origin { return f.origin(f.text.Start(n)) }
-
-var (
-	// Folders of tools, of CI and of other people's code hold nothing to deploy.
-	skippedFolders = []string{".git", objectsFolder, ".github", ".gitlab", ".gitea", ".forgejo", ".circleci", ".woodpecker", ".devcontainer", ".terraform", "node_modules", "vendor", "testdata"}
-	dockerfileName = regexp.MustCompile(`(?i)(docker|container)file`)
-)
 
 // readRepository follows no link, and passes over submodules and what Git ignores.
 func readRepository(root *os.Root) (*repository, error) {
-	r := &repository{fs: root.FS(), byPath: map[string]*file{}, templatesOf: map[string][]byte{}}
-	var ignored []gitignore.Pattern
-	var total int64
-	err := fs.WalkDir(r.fs, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err != nil && name != "." {
-			r.files = append(r.files, &file{path: name, problem: unreadable(err)})
-			return fs.SkipDir
-		} else if err != nil {
-			return err
-		}
-		var parts []string
-		if name != "." {
-			parts = strings.Split(name, "/")
-		}
-		skip := name != "." && gitignore.NewMatcher(ignored).Match(parts, entry.IsDir())
-		if entry.IsDir() {
-			if skip || name != "." && (slices.Contains(skippedFolders, entry.Name()) || r.exists(path.Join(name, ".git"))) {
-				return fs.SkipDir
-			}
-			ignored = append(ignored, r.ignoreRules(name, parts)...)
-			return nil
-		}
-		hidden := strings.HasPrefix(entry.Name(), ".") && !overrideFile.MatchString(entry.Name())
-		if !skip && !hidden && entry.Type().IsRegular() && (isYAML(name) || dockerfile.Named(name)) {
-			total += r.add(name, entry)
-		}
-		if total > maxTotalBytes {
-			return fmt.Errorf("%s holds more than the limit of %d MiB of YAML and Dockerfiles; run init on one of its folders, or have Git ignore what is generated", root.Name(), maxTotalBytes>>20)
-		}
-		return nil
-	})
-	if err != nil {
+	r := &repository{fs: root.FS(), byPath: map[string]*file{}, templatesOf: map[string]chartTemplates{}}
+	tooMuch := func(limit string) error {
+		return fmt.Errorf("%s holds more than the limit of %s; "+
+			"run init on one of its folders, or have Git ignore what is generated", root.Name(), limit)
+	}
+	if err := r.list(".", nil); err != nil {
 		return nil, err
 	}
+	if r.bytes > maxTotalBytes {
+		return nil, tooMuch(fmt.Sprintf("%d MiB of YAML and Dockerfiles", maxTotalBytes>>20))
+	}
+	items := 0
 	for _, f := range r.files {
-		if f.problem.Code == "" {
-			r.read(f)
-		}
+		items += r.read(f)
+	}
+	if items > maxTotalItems {
+		return nil, tooMuch(fmt.Sprintf("%d keys, list items and comments", maxTotalItems))
+	}
+	for _, f := range r.files {
+		f.parse()
 	}
 	return r, nil
 }
 
-// add lists a file, and returns how much of it will be read.
-func (r *repository) add(name string, entry fs.DirEntry) int64 {
+// list adds the files in and below a folder. Ignored has the rules of the folders above it.
+func (r *repository) list(folder string, ignored []gitignore.Pattern) error {
+	children, err := fs.ReadDir(r.fs, folder)
+	if err != nil {
+		return err
+	}
+	ignored = append(ignored, r.ignoreRules(folder)...)
+	matcher := gitignore.NewMatcher(ignored)
+	for _, child := range children {
+		name := path.Join(folder, child.Name())
+		switch {
+		case matcher.Match(strings.Split(name, "/"), child.IsDir()):
+		case child.Type().IsRegular() && isSurveyed(name):
+			r.add(name, child)
+		case child.IsDir() && !r.isSkipped(name):
+			if err := r.list(name, ignored); err != nil {
+				r.files = append(r.files, &file{path: name, problem: unreadable(err)})
+			}
+		}
+	}
+	return nil
+}
+
+func (r *repository) isSkipped(folder string) bool {
+	return slices.Contains(skippedFolders, path.Base(folder)) || r.exists(path.Join(folder, ".git"))
+}
+
+func isSurveyed(name string) bool {
+	base := path.Base(name)
+	isHidden := strings.HasPrefix(base, ".") && !overrideFile.MatchString(base)
+	return !isHidden && (isYAML(name) || dockerfile.Named(name))
+}
+
+func (r *repository) add(name string, listed fs.DirEntry) {
 	f := &file{path: name}
-	r.files, r.byPath[name] = append(r.files, f), f
-	switch info, err := entry.Info(); {
+	r.files = append(r.files, f)
+	r.byPath[name] = f
+	info, err := listed.Info()
+	switch {
 	case err != nil:
 		f.problem = unreadable(err)
 	case info.Size() > maxFileBytes:
-		f.problem = reason.New(reason.FileTooLarge, "the file is larger than the limit of %d MiB", maxFileBytes>>20).
-			WithFix("move its versions to a smaller file and run init again")
+		f.problem = tooLarge("the file is larger than the limit of %d MiB", maxFileBytes>>20)
 	default:
-		return info.Size()
+		r.bytes += info.Size()
 	}
-	return 0
+}
+
+func tooLarge(format string, args ...any) reason.Reason {
+	return reason.New(reason.FileTooLarge, format, args...).
+		WithFix("move its versions to a smaller file and run init again")
 }
 
 // head returns the start of a file that only informs a guess, or nothing if it cannot be read.
@@ -151,17 +141,23 @@ func isYAML(name string) bool {
 	return marker.Handles(name, false) || marker.Handles(strings.ToLower(name), false)
 }
 
+// exists takes a path that cannot be looked at for absent, so that reading its folder says why.
 func (r *repository) exists(name string) bool {
 	_, err := fs.Lstat(r.fs, name)
-	return !errors.Is(err, fs.ErrNotExist)
+	return err == nil
 }
 
-func (r *repository) ignoreRules(dir string, parts []string) []gitignore.Pattern {
-	data := r.head(path.Join(dir, ".gitignore"), maxFileBytes)
+func (r *repository) ignoreRules(folder string) []gitignore.Pattern {
+	var domain []string
+	if folder != "." {
+		domain = strings.Split(folder, "/")
+	}
+	data := r.head(path.Join(folder, ".gitignore"), maxFileBytes)
 	var rules []gitignore.Pattern
 	for line := range strings.Lines(strings.TrimPrefix(string(data), yamltext.BOM)) {
-		if line = strings.TrimSpace(line); line != "" && line[0] != '#' {
-			rules = append(rules, gitignore.ParsePattern(line, parts))
+		line = strings.TrimSpace(line)
+		if line != "" && line[0] != '#' {
+			rules = append(rules, gitignore.ParsePattern(line, domain))
 		}
 	}
 	return rules
@@ -171,18 +167,52 @@ func unreadable(err error) reason.Reason {
 	return reason.New(reason.FileUnparsable, "it cannot be read: %v", err).WithFix("correct that and run init again")
 }
 
-func (r *repository) read(f *file) {
-	var err error
-	switch f.data, err = fs.ReadFile(r.fs, f.path); {
-	case err != nil:
+// read loads a file, and returns how many items parsing it will take.
+func (r *repository) read(f *file) (items int) {
+	if f.problem.Code != "" {
+		return 0
+	}
+	data, err := fs.ReadFile(r.fs, f.path)
+	if err != nil {
 		f.problem = unreadable(err)
-	case !utf8.Valid(f.data):
-		f.problem = reason.New(reason.FileNotUTF8, "the file is not UTF-8 text").WithFix("save it as UTF-8 and run init again")
-	case isYAML(f.path):
-		if f.text, err = yamltext.Parse(f.data); err != nil {
+		return 0
+	}
+	items = yamltext.CountItems(data)
+	switch {
+	case !utf8.Valid(data):
+		f.problem = reason.New(reason.FileNotUTF8, "the file is not UTF-8 text").
+			WithFix("save it as UTF-8 and run init again")
+	case items > yamltext.MaxItems:
+		f.problem = tooLarge("the file has more than the limit of %d keys, list items and comments", yamltext.MaxItems)
+	case yamltext.CountLines(data) > yamltext.MaxLines:
+		f.problem = tooLarge("the file has more than the limit of %d lines", yamltext.MaxLines)
+	default:
+		f.data = data
+		return items
+	}
+	return 0
+}
+
+func (f *file) parse() {
+	if f.problem.Code != "" {
+		return
+	}
+	var err error
+	if isYAML(f.path) {
+		f.text, err = yamltext.Parse(f.data)
+		if err != nil {
 			f.problem = unreadable(err)
 			f.problem.Fix = cmp.Or(yamltext.Remedy(f.data), f.problem.Fix)
 		}
+		return
+	}
+	f.dockerfile, err = dockerfile.Parse(f.data)
+	if limit, isPastLimit := errors.AsType[dockerfile.LimitError](err); isPastLimit {
+		f.problem = tooLarge("%s", limit)
+	} else if err != nil {
+		// The parser's message can quote a line, which may hold a secret.
+		f.problem = reason.New(reason.FileUnparsable, "the file does not parse as a Dockerfile").
+			WithFix(`run "docker build --check" to see why`)
 	}
 }
 
@@ -198,19 +228,36 @@ func (r *repository) chartOf(name string) (dir, inner string, ok bool) {
 	return "", "", false
 }
 
-// templates returns the text of all of a chart's templates.
-func (r *repository) templates(chartDir string) []byte {
-	all, ok := r.templatesOf[chartDir]
-	if ok {
-		return all
+// chartTemplates is what a chart's templates make of its other files.
+type chartTemplates struct {
+	areAbsent bool
+	readFiles bool
+	// tagIsAppVersion says that appVersion is an image's tag, and prefixAppVersion that a "v" is put before it.
+	tagIsAppVersion, prefixAppVersion bool
+}
+
+var (
+	tagIsAppVersion    = regexp.MustCompile(`(?i)(image|tag)\b.*\.Chart\.AppVersion|\.Chart\.AppVersion.*(image|tag)\b`)
+	prefixedAppVersion = regexp.MustCompile(`(v\{\{|v%s)[^}]*\.Chart\.AppVersion`)
+)
+
+func (r *repository) templates(chartDir string) chartTemplates {
+	if known, isKnown := r.templatesOf[chartDir]; isKnown {
+		return known
 	}
+	var text []byte
 	// A template that cannot be read was noted when the repository was read.
-	_ = fs.WalkDir(r.fs, path.Join(chartDir, "templates"), func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() {
-			all = append(all, r.head(name, maxFileBytes-len(all))...)
+	_ = fs.WalkDir(r.fs, path.Join(chartDir, "templates"), func(name string, listed fs.DirEntry, err error) error {
+		if err == nil && listed.Type().IsRegular() {
+			text = append(text, r.head(name, maxFileBytes-len(text))...)
 		}
 		return nil
 	})
-	r.templatesOf[chartDir] = all
-	return all
+	templates := chartTemplates{areAbsent: len(text) == 0, readFiles: bytes.Contains(text, []byte(".Files"))}
+	if bytes.Contains(text, []byte(".Chart.AppVersion")) {
+		templates.tagIsAppVersion = tagIsAppVersion.Match(text)
+		templates.prefixAppVersion = prefixedAppVersion.Match(text)
+	}
+	r.templatesOf[chartDir] = templates
+	return templates
 }

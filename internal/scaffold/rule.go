@@ -28,7 +28,8 @@ var (
 	// versionTag captures a tag's prefix, numbers and suffix.
 	versionTag = regexp.MustCompile(`^((?:[A-Za-z][\w]*[-_])*[vV]?)([0-9]+(?:\.[0-9]+)*)((?:[-_+.].+)?)$`)
 	// oneOff matches suffixes that the next release will not share.
-	oneOff = regexp.MustCompile(`(?i)[-_.](alpha|beta|rc|pre|preview|dev|snapshot|nightly)([-_.0-9]|$)|[-_.]g?[0-9a-f]{7,}([-_.]|$)`)
+	oneOff = regexp.MustCompile(`(?i)[-_.](alpha|beta|rc|pre|preview|dev|snapshot|nightly)([-_.0-9]|$)` +
+		`|[-_.]g?[0-9a-f]{7,}([-_.]|$)`)
 	// rebuild matches a suffix that ends in a count of rebuilds, such as -debian-12-r3.
 	rebuild = regexp.MustCompile(`^(.*-(?:r|ls)|-)[0-9]+$`)
 )
@@ -66,12 +67,14 @@ func cautiousRule(found *finding) (rule, reason.Reason) {
 		series = "0." + numbers[1]
 	}
 	r := rule{label: series + suffix, summary: prefix + series + ".x" + suffix}
-	r.Range, r.Chart = series+".x", found.kind == marker.Chart
+	r.Range = series + ".x"
+	r.Chart = found.kind == marker.Chart
 	if !r.Chart || suffix != "" {
 		r.filter(prefix, len(numbers), suffix)
 	}
 	if counted := rebuild.FindStringSubmatch(suffix); counted != nil && strings.Contains(r.Extract, "$build") {
-		r.label, r.summary = series+counted[1], prefix+series+".x"+counted[1]+"N"
+		r.label = series + counted[1]
+		r.summary = prefix + series + ".x" + counted[1] + "N"
 	}
 	if compiled, err := r.compile(); err != nil || !compiled.Admits(found.tag) {
 		return undecided("is not at a version")
@@ -84,17 +87,22 @@ func cautiousRule(found *finding) (rule, reason.Reason) {
 func (r *rule) filter(prefix string, numbers int, suffix string) {
 	const three = `\d+\.\d+\.\d+`
 	before, after := "^"+regexp.QuoteMeta(prefix), regexp.QuoteMeta(suffix)+"$"
-	switch counted := rebuild.FindStringSubmatch(suffix); {
+	counted := rebuild.FindStringSubmatch(suffix)
+	switch {
 	case numbers == 2:
-		r.Pattern, r.Extract = before+`(?P<version>\d+\.\d+)`+after, "$version.0"
+		r.Pattern = before + `(?P<version>\d+\.\d+)` + after
+		r.Extract = "$version.0"
 	case numbers == 4:
-		r.Pattern, r.Extract = before+`(?P<version>`+three+`)\.0*(?P<build>\d+)`+after, "$version-$build"
+		r.Pattern = before + `(?P<version>` + three + `)\.0*(?P<build>\d+)` + after
+		r.Extract = "$version-$build"
 	case counted != nil:
-		r.Pattern, r.Extract = before+`(?P<version>`+three+`)`+regexp.QuoteMeta(counted[1])+`0*(?P<build>\d+)$`, "$version-$build"
+		r.Pattern = before + `(?P<version>` + three + `)` + regexp.QuoteMeta(counted[1]) + `0*(?P<build>\d+)$`
+		r.Extract = "$version-$build"
 	case suffix == "" && (prefix == "" || prefix == "v"):
 		r.Pattern = before + three + after
 	default:
-		r.Pattern, r.Extract = before+`(?P<version>`+three+`)`+after, "$version"
+		r.Pattern = before + `(?P<version>` + three + `)` + after
+		r.Extract = "$version"
 	}
 	if strings.Contains(r.Extract, "$build") {
 		r.Range = fmt.Sprintf("%s-0", r.Range)

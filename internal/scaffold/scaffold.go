@@ -32,7 +32,7 @@ type Proposal struct {
 	Changes []replace.File `json:"-"`
 
 	dir string
-	// added has, for each file, the lines above which a line is added.
+	// added has, for each file, the lines above which a line is added, in order.
 	added map[string][]int
 }
 
@@ -47,6 +47,8 @@ type Mark struct {
 	Current string `json:"current"`
 	// Rule sums up the policy for people.
 	Rule string `json:"rule"`
+
+	isUnderRenovateComment bool
 }
 
 // Note is a reason and the place that it is about.
@@ -77,7 +79,10 @@ func Propose(dir string, clusters [][]objects.Entry) (*Proposal, error) {
 	}
 	s := survey(repo)
 	w := newWriter(clusters, checkout.Read(dir))
-	p := &Proposal{dir: dir, added: map[string][]int{}, Marked: []Mark{}, Objects: []objects.Key{}, Undecided: []Note{}, Warnings: []Note{}}
+	p := &Proposal{
+		Marked: []Mark{}, Objects: []objects.Key{}, Undecided: []Note{}, Warnings: []Note{},
+		dir: dir, added: map[string][]int{},
+	}
 
 	var marked []replace.File
 	for _, f := range repo.files {
@@ -85,7 +90,7 @@ func Propose(dir string, clusters [][]objects.Entry) (*Proposal, error) {
 			marked = append(marked, change)
 		}
 	}
-	if len(w.automations) == 0 && (len(p.Marked) > 0 || w.hasOwnPolicies) {
+	if w.automations == 0 && (len(p.Marked) > 0 || w.hasOwnPolicies) {
 		if why := w.addAutomation(); why.Code != "" {
 			p.Warnings = append(p.Warnings, Note{Reason: why})
 		}
@@ -96,17 +101,29 @@ func Propose(dir string, clusters [][]objects.Entry) (*Proposal, error) {
 	}
 	p.Changes = append(written, marked...)
 	p.Objects = append(p.Objects, w.keys()...)
-	p.Undecided = append(append(p.Undecided, s.notes...), s.unusedSettings()...)
-	slices.SortStableFunc(p.Undecided, func(a, b Note) int { return cmp.Or(strings.Compare(a.File, b.File), a.Line-b.Line) })
+	p.Undecided = append(p.Undecided, s.notes...)
+	p.Undecided = append(p.Undecided, s.unusedSettings()...)
+	slices.SortStableFunc(p.Undecided, func(a, b Note) int {
+		return cmp.Or(strings.Compare(a.File, b.File), a.Line-b.Line)
+	})
 	p.Undecided = slices.Compact(p.Undecided)
-	if len(p.Marked) > 0 {
-		p.Warnings = append(p.Warnings, s.warnings(p.Marked)...)
-		if prefix := w.checkout.Prefix; prefix != "" {
-			p.Warnings = append(p.Warnings, Note{Reason: reason.New(reason.NotReached, "%s is not the repository's root, so objects outside it were not seen, and its %s is loaded only with -f %[1]s", prefix, objectsFolder).
-				WithFix("if the repository has Flux objects, run init on its root instead")})
-		}
-	}
+	p.warn(s, w.checkout.Prefix)
 	return p, nil
+}
+
+// warn adds the surveyor's warnings. Prefix is the directory's path in its repository.
+func (p *Proposal) warn(s *surveyor, prefix string) {
+	p.Warnings = append(p.Warnings, s.envWarnings()...)
+	if len(p.Marked) == 0 {
+		return
+	}
+	p.Warnings = append(p.Warnings, s.warnings(p.Marked)...)
+	if prefix != "" {
+		why := reason.New(reason.NotReached, "%s is not the repository's root, so objects outside it were not seen, "+
+			"and its %s is loaded only with -f %[1]s", prefix, objectsFolder).
+			WithFix("if the repository has Flux objects, run init on its root instead")
+		p.Warnings = append(p.Warnings, Note{Reason: why})
+	}
 }
 
 // markFile adds a marker to each value in f for which there is a policy.
@@ -117,12 +134,14 @@ func (p *Proposal) markFile(f *file, s *surveyor, w *writer) (replace.File, bool
 	var ruled []*finding
 	var rules []rule
 	for _, found := range s.findings[f] {
-		switch rule, why := s.ruleFor(found); {
+		proposed, why := s.ruleFor(found)
+		switch {
 		case slices.ContainsFunc(found.values, f.isMarked):
 		case why.Code != "":
 			leave(found, why)
 		default:
-			ruled, rules = append(ruled, found), append(rules, rule)
+			ruled = append(ruled, found)
+			rules = append(rules, proposed)
 		}
 	}
 	var edits []yamltext.Edit
@@ -141,14 +160,19 @@ func (p *Proposal) markFile(f *file, s *surveyor, w *writer) (replace.File, bool
 		for _, v := range found.values {
 			setter := setterOf(home.namespace, policy, v)
 			edits = append(edits, f.markerEdits(v, found.kind, setter)...)
-			p.Marked = append(p.Marked, Mark{f.origin(v.start), found.kind, setter, found.name, found.tag, rules[i].summary})
+			p.Marked = append(p.Marked, Mark{
+				Origin: f.origin(v.start), Kind: found.kind, Setter: setter,
+				Source: found.name, Current: found.tag, Rule: rules[i].summary,
+				isUnderRenovateComment: f.isUnderRenovateComment(v),
+			})
 		}
 	}
 	for _, edit := range edits {
 		if strings.HasSuffix(edit.Text, "\n") {
-			p.added[f.path] = append(p.added[f.path], f.origin(edit.Start).Line)
+			p.added[f.path] = append(p.added[f.path], f.lineNumber(edit.Start))
 		}
 	}
+	slices.Sort(p.added[f.path])
 	if len(edits) == 0 {
 		return replace.File{}, false
 	}
@@ -196,10 +220,6 @@ func (p *Proposal) Write() error {
 
 // shift moves a place down by the lines that were added above it.
 func (p *Proposal) shift(at *objects.Origin) {
-	before := at.Line
-	for _, line := range p.added[at.File] {
-		if line <= before {
-			at.Line++
-		}
-	}
+	above, _ := slices.BinarySearch(p.added[at.File], at.Line+1)
+	at.Line += above
 }

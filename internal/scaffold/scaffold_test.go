@@ -360,6 +360,27 @@ func TestACommentMakesRoomForAMarker(t *testing.T) {
 	}
 }
 
+func TestAMarkerThatKustomizeWouldDeployIsPointedOut(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir, "app/kustomization.yaml", "configMapGenerator: [{name: a, envs: [a.env]}]\n")
+	put(t, dir, "app/a.env", withMarkers("«web:tag»\nA=1.0.0\nB=1.0.0«web:tag»\n"))
+	put(t, dir, "app/compose.env", withMarkers("B=1.0.0«web:tag»\n"))
+	warnings := run(t, dir).Warnings
+	if len(warnings) != 1 || !strings.HasPrefix(warnings[0].String(), "app/a.env:3: kustomize") {
+		t.Errorf("warnings = %v", warnings)
+	}
+}
+
+func TestAFileOfTinyScalarsIsListedAndStopsNoOther(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir, "dense.yaml", "image: app:1.0.0\na: ["+strings.Repeat("1,", 500_000)+"]\n")
+	put(t, dir, "values.yaml", "image: app:1.0.0\n")
+	p := run(t, dir)
+	if len(p.Marked) != 1 || !slices.Equal(codes(p.Undecided), []reason.Code{reason.FileTooLarge}) {
+		t.Errorf("marked %v, undecided %v", p.Marked, p.Undecided)
+	}
+}
+
 func FuzzInitChangesNothingTheSecondTime(f *testing.F) {
 	for _, name := range []string{"flux", "helm", "argocd"} {
 		archive, err := txtar.ParseFile("testdata/" + name + ".txtar")

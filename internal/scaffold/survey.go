@@ -40,54 +40,66 @@ type surveyor struct {
 	findings map[*file][]*finding
 	notes    []Note
 
-	claimed  map[*yaml.Node]bool
-	named    map[[2]string][]*yaml.Node // documents by kind and name
-	renamed  map[string]bool            // images to which a kustomization gives a newName
-	apps     []application
-	settings []*setting
+	claimed map[*yaml.Node]bool
+	keys    keyIndex
+	named   map[identity][]*yaml.Node
+	// peers looks up what the documents of one identity agree on.
+	peers map[identity]lookup
+	// renamed holds the images to which a kustomization gives a newName.
+	renamed map[string]bool
+
+	helmRepositories map[sourceName]*helmRepository
+	// helmfileAddresses has, for a Helmfile, the address of each repository that it names.
+	helmfileAddresses map[*file]map[string]string
+	apps              applications
+	settings          settings
 }
 
 // scope is where the surveyor stands.
 type scope struct {
 	*surveyor
 	file *file
-	apps []string
+	// appNames names the Argo CD applications that deploy what stands here.
+	appNames []string
 	// inherited returns a value that the document leaves to a file beneath it.
-	inherited func(keys ...string) string
+	inherited lookup
 }
 
 func survey(r *repository) *surveyor {
-	s := &surveyor{repository: r, findings: map[*file][]*finding{}, claimed: map[*yaml.Node]bool{}, named: map[[2]string][]*yaml.Node{}, renamed: map[string]bool{}}
+	s := &surveyor{
+		repository:        r,
+		findings:          map[*file][]*finding{},
+		claimed:           map[*yaml.Node]bool{},
+		keys:              keyIndex{},
+		named:             map[identity][]*yaml.Node{},
+		peers:             map[identity]lookup{},
+		renamed:           map[string]bool{},
+		helmRepositories:  map[sourceName]*helmRepository{},
+		helmfileAddresses: map[*file]map[string]string{},
+		apps:              newApplications(),
+		settings:          settings{byApp: map[string][]*setting{}},
+	}
 	r.freeze()
-	s.eachDocument(func(f *file, doc *yaml.Node) {
-		s.named[identity(doc)] = append(s.named[identity(doc)], doc)
-		s.readApplication(f, doc)
-		for _, image := range yamltext.Items(doc, "images") {
-			if name, newName := yamltext.String(image, "name"), yamltext.String(image, "newName"); newName != "" && newName != name {
-				s.renamed[name] = true
-			}
-		}
-	})
+	s.eachDocument(s.index)
 	s.eachDocument(s.readImageUpdater)
 	for _, f := range r.files {
-		in := scope{surveyor: s, file: f, apps: s.appsOf(f.path)}
-		_, inChart, _ := r.chartOf(f.path)
-		switch {
-		case isTemplate(inChart):
-			in.template()
-		case f.problem.Code != "":
-			if f.data == nil || f.problem.Code == reason.FileNotUTF8 || mayHoldVersions.Match(f.data) {
-				s.notes = append(s.notes, Note{f.origin(0), f.problem})
-			}
-		case f.text == nil:
-			in.dockerfile()
-		default:
-			for _, doc := range f.docs() {
-				in.document(doc)
-			}
-		}
+		scope{surveyor: s, file: f, appNames: s.appsOf(f.path)}.search()
 	}
 	return s
+}
+
+// index notes what other documents may need to know of this one.
+func (s *surveyor) index(f *file, doc *yaml.Node) {
+	id := identityOf(doc)
+	s.named[id] = append(s.named[id], doc)
+	s.readApplication(f, doc)
+	s.readHelmRepository(doc)
+	for _, image := range yamltext.Items(doc, "images") {
+		name, newName := yamltext.String(image, "name"), yamltext.String(image, "newName")
+		if newName != "" && newName != name {
+			s.renamed[name] = true
+		}
+	}
 }
 
 func (s *surveyor) eachDocument(visit func(*file, *yaml.Node)) {
@@ -98,29 +110,54 @@ func (s *surveyor) eachDocument(visit func(*file, *yaml.Node)) {
 	}
 }
 
-func identity(doc *yaml.Node) [2]string {
-	return [2]string{yamltext.String(doc, "kind"), yamltext.String(doc, "metadata", "name")}
+// identity is what a patch shares with the object that it patches.
+type identity struct{ kind, name string }
+
+func identityOf(doc *yaml.Node) identity {
+	return identity{yamltext.String(doc, "kind"), yamltext.String(doc, "metadata", "name")}
 }
 
 var (
-	mayHoldVersions = regexp.MustCompile(`\b(image|chart|newTag|dependencies):`)
+	mayHoldVersions = regexp.MustCompile(`\b(image|chart|newTag|dependencies):|(?im:^\x{feff}?\s*FROM\s)`)
 	// literalImage matches a line that names an image with its tag.
 	literalImage = regexp.MustCompile(`(?m)^[ \t-]*image: *["']?[\w./:-]+:\w[\w.-]*(@[\w:]+)?["']?\s*$`)
 	// embeddedVersion matches a version in YAML that is held in a string.
 	embeddedVersion = regexp.MustCompile(`(?m)^[ \t-]*(image: *["']?[\w./:-]+:\w|tag: *["']?\w)`)
+
+	// kindsWithoutVersions may have an "image" or a "tag" that is none to bump.
+	kindsWithoutVersions = []string{
+		"CustomResourceDefinition", "ImageRepository", "ImagePolicy", "ImageUpdater", "Secret",
+	}
 )
 
-func (s scope) template() {
-	for _, at := range literalImage.FindAllIndex(s.file.data, -1) {
-		s.notes = append(s.notes, Note{s.file.origin(at[0]), inChartOutput})
+// search finds the versions in the scope's file.
+func (s scope) search() {
+	f := s.file
+	_, inChart, _ := s.chartOf(f.path)
+	switch {
+	case isTemplate(inChart):
+		for _, at := range literalImage.FindAllIndex(f.data, -1) {
+			s.note(at[0], inChartOutput)
+		}
+	case f.problem.Code != "":
+		if f.data == nil || mayHoldVersions.Match(f.data) {
+			s.note(0, f.problem)
+		}
+	case f.dockerfile != nil:
+		s.dockerfile()
+	default:
+		for _, doc := range f.docs() {
+			s.document(doc)
+		}
 	}
 }
 
 func (s scope) document(doc *yaml.Node) {
 	s.inherited = s.inheritance(doc)
 	spec := yamltext.Get(doc, "spec")
-	switch kind, base := yamltext.String(doc, "kind"), path.Base(s.file.path); {
-	case slices.Contains([]string{"CustomResourceDefinition", "ImageRepository", "ImagePolicy", "ImageUpdater", "Secret"}, kind):
+	kind, base := yamltext.String(doc, "kind"), path.Base(s.file.path)
+	switch {
+	case slices.Contains(kindsWithoutVersions, kind):
 		return
 	case kind == "OCIRepository":
 		s.ociRepository(spec)
@@ -134,15 +171,15 @@ func (s scope) document(doc *yaml.Node) {
 		return
 	case overrideFile.MatchString(base):
 		s.parameters(yamltext.Items(doc, "helm", "parameters"))
-	case base == "Chart.yaml" || base == "requirements.yaml":
+	case listsDependencies(base):
 		s.dependencies(doc)
 		s.appVersion(doc)
 		return
 	case kind == "" && yamltext.Items(doc, "releases") != nil:
 		s.helmfile(doc)
 	}
-	for _, entry := range yamltext.Items(doc, "helmCharts") {
-		s.chart(yamltext.String(entry, "repo"), yamltext.String(entry, "name"), yamltext.Get(entry, "version"))
+	for _, chart := range yamltext.Items(doc, "helmCharts") {
+		s.chart(yamltext.String(chart, "repo"), yamltext.String(chart, "name"), yamltext.Get(chart, "version"))
 	}
 	s.images(doc, nil)
 }
@@ -150,46 +187,23 @@ func (s scope) document(doc *yaml.Node) {
 // inheritance returns where a document's missing values are looked up: for a
 // patch, in the other objects of its name, if they agree; for a values file, in
 // the values.yaml beside it or in its chart.
-func (s scope) inheritance(doc *yaml.Node) func(keys ...string) string {
-	if id := identity(doc); id[0] != "" {
-		return func(keys ...string) string {
-			var found []string
-			for _, peer := range s.named[id] {
-				found = append(found, yamltext.String(peer, keys...))
-			}
-			return only(found)
+func (s scope) inheritance(doc *yaml.Node) lookup {
+	if id := identityOf(doc); id.kind != "" {
+		if s.peers[id] == nil {
+			s.peers[id] = s.keys.agreed(s.named[id])
 		}
+		return s.peers[id]
 	}
 	chartDir, _, inChart := s.chartOf(s.file.path)
 	layers := []*yaml.Node{s.valuesIn(path.Dir(s.file.path))}
 	if inChart {
 		layers = append(layers, s.valuesIn(chartDir))
 	}
-	return firstOf(layers...)
+	return s.keys.firstOf(layers...)
 }
 
 func (s *surveyor) valuesIn(dir string) *yaml.Node {
 	return s.byPath[path.Join(dir, "values.yaml")].root()
-}
-
-func firstOf(layers ...*yaml.Node) func(keys ...string) string {
-	return func(keys ...string) string {
-		for _, layer := range layers {
-			if found := yamltext.String(layer, keys...); found != "" {
-				return found
-			}
-		}
-		return ""
-	}
-}
-
-// only returns the one value that is not empty, or "" if they disagree.
-func only(values []string) string {
-	values = slices.Compact(slices.DeleteFunc(values, func(v string) bool { return v == "" }))
-	if len(values) != 1 {
-		return ""
-	}
-	return values[0]
 }
 
 func (s scope) valueOf(n *yaml.Node, part marker.Part) value {
@@ -198,9 +212,14 @@ func (s scope) valueOf(n *yaml.Node, part marker.Part) value {
 	return value{start, end, part}
 }
 
-func (s scope) add(found finding) {
-	found.apps = s.apps
+func (s scope) add(found finding) *finding {
+	found.apps = s.appNames
 	s.findings[s.file] = append(s.findings[s.file], &found)
+	return &found
+}
+
+func (s scope) note(offset int, why reason.Reason) {
+	s.notes = append(s.notes, Note{s.file.origin(offset), why})
 }
 
 // leave notes a value that stays as it is, unless it has a marker already.
@@ -208,8 +227,9 @@ func (s scope) leave(n *yaml.Node, why reason.Reason) {
 	if s.claimed[n] {
 		return
 	}
-	if v := s.valueOf(n, marker.Whole); !s.file.isMarked(v) {
-		s.notes = append(s.notes, Note{s.file.origin(v.start), why})
+	v := s.valueOf(n, marker.Whole)
+	if !s.file.isMarked(v) {
+		s.note(v.start, why)
 	}
 }
 
@@ -218,5 +238,6 @@ func hasVariable(text string) bool {
 }
 
 func variable(text string) reason.Reason {
-	return reason.New(reason.SourceUnknown, "%q is built from a variable", text).WithFix("put a marker where the variable is set")
+	return reason.New(reason.SourceUnknown, "%q is built from a variable", text).
+		WithFix("put a marker where the variable is set; in a .env file, on the line above")
 }

@@ -43,31 +43,46 @@ var hourly = metav1.Duration{Duration: time.Hour}
 // writer makes the new objects, and reuses those that say the same.
 type writer struct {
 	checkout       checkout.Info
-	automations    []*autov1.ImageUpdateAutomation
 	hasOwnPolicies bool
+	// automations counts those that commit to this repository, and homes has
+	// the first usable one for each update.path.
+	automations int
+	homes       map[string]home
 
 	taken    map[objects.Key]bool
 	reusable map[string]string // names by meaning
-	added    []objects.Entry
+	// lastNumber has, for a name that is taken, the last number that was tried behind it.
+	lastNumber map[objects.Key]int
+	added      []objects.Entry
 }
 
 func newWriter(clusters [][]objects.Entry, info checkout.Info) *writer {
-	w := &writer{checkout: info, taken: map[objects.Key]bool{}, reusable: map[string]string{}}
-	count := map[[2]string]int{}
+	w := &writer{
+		checkout:   info,
+		homes:      map[string]home{},
+		taken:      map[objects.Key]bool{},
+		reusable:   map[string]string{},
+		lastNumber: map[objects.Key]int{},
+	}
+	type namedMeaning struct{ meaning, name string }
+	clustersWith := map[namedMeaning]int{}
 	for _, entries := range clusters {
 		elsewhere := info.Elsewhere(entries)
 		for _, e := range entries {
 			w.taken[e.Key] = true
-			own := slices.Contains(strings.Split(filepath.ToSlash(e.Origin.File), "/"), objectsFolder)
-			isPolicy := e.Key.Kind.Has(objects.IsPolicy)
-			w.hasOwnPolicies = w.hasOwnPolicies || own && isPolicy
+			isOwn := slices.Contains(strings.Split(filepath.ToSlash(e.Origin.File), "/"), objectsFolder)
+			isPolicy := e.Key.Kind == objects.ImagePolicy || e.Key.Kind == objects.ChartPolicy
+			w.hasOwnPolicies = w.hasOwnPolicies || isOwn && isPolicy
 			if automation, ok := e.Object.(*autov1.ImageUpdateAutomation); ok && !elsewhere[e.Key] {
-				w.automations = append(w.automations, automation)
+				w.noteAutomation(automation)
 			}
+			id := namedMeaning{meaning(e.Object), e.Key.Name}
+			clustersWith[id]++
 			// What only some clusters have would be a broken reference in the others.
-			id := [2]string{meaning(e.Object), e.Key.Name}
-			if count[id]++; count[id] == len(clusters) && e.Err == nil && (own || !isPolicy) && w.reusable[id[0]] == "" {
-				w.reusable[id[0]] = e.Key.Name
+			isEverywhere := clustersWith[id] == len(clusters)
+			isUsable := e.Err == nil && (isOwn || !isPolicy)
+			if isEverywhere && isUsable && w.reusable[id.meaning] == "" {
+				w.reusable[id.meaning] = e.Key.Name
 			}
 		}
 	}
@@ -83,7 +98,10 @@ func meaning(obj objects.Object) string {
 	case *sourcev1.HelmRepository:
 		parts = []any{strings.TrimSuffix(o.Spec.URL, "/"), o.Spec.Suspend}
 	case *imagev1.ImagePolicy:
-		parts = []any{o.Labels, o.Spec.ImageRepositoryRef, o.Spec.Policy.SemVer, o.Spec.Policy.Alphabetical, o.Spec.FilterTags, o.GetDigestReflectionPolicy()}
+		parts = []any{
+			o.Labels, o.Spec.ImageRepositoryRef, o.Spec.Policy.SemVer, o.Spec.Policy.Alphabetical,
+			o.Spec.FilterTags, o.GetDigestReflectionPolicy(),
+		}
 	case *v1alpha1.ChartPolicy:
 		parts = []any{o.Labels, o.Spec.SourceRef, o.Spec.Chart, o.Spec.Policy.SemVer, o.Spec.FilterTags}
 	default:
@@ -100,83 +118,147 @@ func meaning(obj objects.Object) string {
 type home struct {
 	namespace string
 	labels    map[string]string
+	// rank is the automation's place among all, of which the first that serves a file counts.
+	rank int
+}
+
+func (w *writer) noteAutomation(a *autov1.ImageUpdateAutomation) {
+	w.automations++
+	h := home{namespace: a.Namespace, rank: w.automations}
+	if selector := a.Spec.PolicySelector; selector != nil {
+		h.labels = selector.MatchLabels
+		if !selects(selector, h.labels) {
+			return
+		}
+	}
+	folder := "."
+	if a.Spec.Update != nil {
+		folder = path.Join(".", a.Spec.Update.Path)
+	}
+	if _, isServed := w.homes[folder]; !isServed {
+		w.homes[folder] = h
+	}
 }
 
 // homeFor reports false if there are automations and none serves the file.
 func (w *writer) homeFor(file string) (home, bool) {
-	for _, a := range w.automations {
-		h, dir := home{namespace: a.Namespace}, "."
-		if a.Spec.Update != nil {
-			dir = path.Join(".", a.Spec.Update.Path)
-		}
-		selector := a.Spec.PolicySelector
-		if selector != nil {
-			h.labels = selector.MatchLabels
-		}
-		if isUnder(path.Join(w.checkout.Prefix, file), dir) && (selector == nil || selects(selector, h.labels)) {
-			return h, true
+	var serving []home
+	for folder := range pathAndParents(path.Join(w.checkout.Prefix, file)) {
+		if h, isServed := w.homes[folder]; isServed {
+			serving = append(serving, h)
 		}
 	}
-	return home{namespace: defaultNamespace}, len(w.automations) == 0
+	if len(serving) == 0 {
+		return home{namespace: defaultNamespace}, w.automations == 0
+	}
+	return slices.MinFunc(serving, func(a, b home) int { return a.rank - b.rank }), true
 }
 
 // policyFor returns the name of a policy that applies a rule to a finding.
 func (w *writer) policyFor(found *finding, r rule, h home) string {
 	metadata := metav1.ObjectMeta{Namespace: h.namespace, Labels: h.labels}
-	choice := imagev1.ImagePolicyChoice{SemVer: &imagev1.SemVerPolicy{Range: r.Range}}
-	if r.Kind == alphabetical {
-		choice = imagev1.ImagePolicyChoice{Alphabetical: &imagev1.AlphabeticalPolicy{Order: "asc"}}
-	}
-	var filter *imagev1.TagFilter
-	if r.Pattern != "" {
-		filter = &imagev1.TagFilter{Pattern: r.Pattern, Extract: r.Extract}
-	}
-
 	if found.kind == marker.Chart {
-		source := &sourcev1.HelmRepository{Spec: sourcev1.HelmRepositorySpec{URL: found.repository, Interval: hourly, Insecure: found.insecure}}
-		scheme, address, _ := strings.Cut(found.repository, "://")
-		if source.Namespace = h.namespace; scheme == "oci" {
-			source.Spec.Type = sourcev1.HelmRepositoryTypeOCI
-		}
-		ref := v1alpha1.ChartSourceReference{Kind: string(objects.HelmRepository), Name: w.add(objects.HelmRepository, source, address)}
-		spec := v1alpha1.ChartPolicySpec{SourceRef: ref, Chart: found.name, Policy: choice, FilterTags: filter}
-		return w.add(objects.ChartPolicy, &v1alpha1.ChartPolicy{ObjectMeta: metadata, Spec: spec}, found.name, found.name+"-"+r.label)
+		return w.chartPolicy(found, r, metadata)
 	}
+	return w.imagePolicy(found, r, metadata)
+}
 
-	repository := &imagev1.ImageRepository{Spec: imagev1.ImageRepositorySpec{Image: found.name, Interval: hourly, Insecure: found.insecure}}
-	if repository.Namespace = h.namespace; r.Exclude != nil {
+func (r rule) choice() imagev1.ImagePolicyChoice {
+	if r.Kind == alphabetical {
+		return imagev1.ImagePolicyChoice{Alphabetical: &imagev1.AlphabeticalPolicy{Order: "asc"}}
+	}
+	return imagev1.ImagePolicyChoice{SemVer: &imagev1.SemVerPolicy{Range: r.Range}}
+}
+
+func (r rule) tagFilter() *imagev1.TagFilter {
+	if r.Pattern == "" {
+		return nil
+	}
+	return &imagev1.TagFilter{Pattern: r.Pattern, Extract: r.Extract}
+}
+
+func (w *writer) chartPolicy(found *finding, r rule, metadata metav1.ObjectMeta) string {
+	source := &sourcev1.HelmRepository{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metadata.Namespace},
+		Spec:       sourcev1.HelmRepositorySpec{URL: found.repository, Interval: hourly, Insecure: found.insecure},
+	}
+	scheme, address, _ := strings.Cut(found.repository, "://")
+	if scheme == "oci" {
+		source.Spec.Type = sourcev1.HelmRepositoryTypeOCI
+	}
+	name := w.add(objects.HelmRepository, source, address)
+	policy := &v1alpha1.ChartPolicy{ObjectMeta: metadata, Spec: v1alpha1.ChartPolicySpec{
+		SourceRef:  v1alpha1.ChartSourceReference{Kind: string(objects.HelmRepository), Name: name},
+		Chart:      found.name,
+		Policy:     r.choice(),
+		FilterTags: r.tagFilter(),
+	}}
+	return w.add(objects.ChartPolicy, policy, found.name, found.name+"-"+r.label)
+}
+
+func (w *writer) imagePolicy(found *finding, r rule, metadata metav1.ObjectMeta) string {
+	repository := &imagev1.ImageRepository{
+		ObjectMeta: metav1.ObjectMeta{Namespace: metadata.Namespace},
+		Spec:       imagev1.ImageRepositorySpec{Image: found.name, Interval: hourly, Insecure: found.insecure},
+	}
+	if r.Exclude != nil {
 		repository.Spec.ExclusionList = append([]string{signatureTags}, r.Exclude...)
 	}
 	short := path.Base(found.name)
 	name := w.add(objects.ImageRepository, repository, short, path.Base(path.Dir(found.name))+"-"+short)
-	spec := imagev1.ImagePolicySpec{ImageRepositoryRef: meta.NamespacedObjectReference{Name: name}, Policy: choice, FilterTags: filter}
+	policy := &imagev1.ImagePolicy{ObjectMeta: metadata, Spec: imagev1.ImagePolicySpec{
+		ImageRepositoryRef: meta.NamespacedObjectReference{Name: name},
+		Policy:             r.choice(),
+		FilterTags:         r.tagFilter(),
+	}}
 	if r.followDigest {
-		spec.DigestReflectionPolicy, spec.Interval = imagev1.ReflectAlways, &hourly
+		policy.Spec.DigestReflectionPolicy = imagev1.ReflectAlways
+		policy.Spec.Interval = &hourly
 	} else if found.pinned {
-		spec.DigestReflectionPolicy = imagev1.ReflectIfNotPresent
+		policy.Spec.DigestReflectionPolicy = imagev1.ReflectIfNotPresent
 	}
-	return w.add(objects.ImagePolicy, &imagev1.ImagePolicy{ObjectMeta: metadata, Spec: spec}, name, name+"-"+r.label)
+	return w.add(objects.ImagePolicy, policy, name, name+"-"+r.label)
 }
 
 var notInNames = regexp.MustCompile(`[^a-z0-9]+`)
 
-// add returns the name of an object that means the same, or adds obj under the
-// first name that is free; after the last come numbered ones.
+// objectName makes a valid name of any text, and leaves room for a number.
+func objectName(text string) string {
+	const maxLength = 56
+	name := notInNames.ReplaceAllString(strings.ToLower(text), "-")
+	return strings.Trim(name[:min(len(name), maxLength)], "-")
+}
+
+// freeKey returns key with the first of the names that is free; after the last come numbered ones.
+func (w *writer) freeKey(key objects.Key, names []string) objects.Key {
+	for _, name := range names {
+		key.Name = objectName(name)
+		if key.Name != "" && !w.taken[key] {
+			return key
+		}
+	}
+	stem := key
+	for {
+		number := max(w.lastNumber[stem], 1) + 1
+		w.lastNumber[stem] = number
+		key.Name = strings.TrimPrefix(fmt.Sprintf("%s-%d", stem.Name, number), "-")
+		if !w.taken[key] {
+			return key
+		}
+	}
+}
+
+// add returns the name of an object that means the same, or adds obj under one of the names.
 func (w *writer) add(kind objects.Kind, obj objects.Object, names ...string) string {
 	id := meaning(obj)
 	if name := w.reusable[id]; name != "" {
 		return name
 	}
-	key := objects.Key{Kind: kind, Namespace: obj.GetNamespace()}
-	for i := 0; key.Name == "" || w.taken[key]; i++ {
-		name := notInNames.ReplaceAllString(strings.ToLower(names[min(i, len(names)-1)]), "-")
-		if key.Name = strings.Trim(name[:min(len(name), 56)], "-"); i >= len(names) {
-			key.Name = strings.TrimPrefix(fmt.Sprintf("%s-%d", key.Name, i-len(names)+2), "-")
-		}
-	}
+	key := w.freeKey(objects.Key{Kind: kind, Namespace: obj.GetNamespace()}, names)
 	obj.SetName(key.Name)
 	obj.GetObjectKind().SetGroupVersionKind(objects.GVK(kind))
-	w.taken[key], w.reusable[id] = true, key.Name
+	w.taken[key] = true
+	w.reusable[id] = key.Name
 	w.added = append(w.added, objects.Entry{Key: key, Object: obj})
 	return key.Name
 }
@@ -184,22 +266,31 @@ func (w *writer) add(kind objects.Kind, obj objects.Object, names ...string) str
 // addAutomation commits to the checkout's branch. It returns a warning, if it has one.
 func (w *writer) addAutomation() reason.Reason {
 	if w.checkout.URL == "" || w.checkout.Branch == "" {
-		return reason.New(reason.NoAutomationWritten, "no ImageUpdateAutomation was written: this is no Git branch with an origin on HTTP(S) or SSH").
+		return reason.New(reason.NoAutomationWritten,
+			"no ImageUpdateAutomation was written: this is no Git branch with an origin on HTTP(S) or SSH").
 			WithFix(`"tagtide update" works without one; for commits, run init again on a branch of a clone`)
 	}
 	metadata := metav1.ObjectMeta{Namespace: defaultNamespace}
-	source := w.add(objects.GitRepository, &sourcev1.GitRepository{ObjectMeta: metadata, Spec: sourcev1.GitRepositorySpec{
-		URL: w.checkout.URL, Interval: hourly, Reference: &sourcev1.GitRepositoryRef{Branch: w.checkout.Branch},
-	}}, "tagtide")
-	w.add(objects.ImageUpdateAutomation, &autov1.ImageUpdateAutomation{ObjectMeta: metadata, Spec: autov1.ImageUpdateAutomationSpec{
+	source := &sourcev1.GitRepository{ObjectMeta: metadata, Spec: sourcev1.GitRepositorySpec{
+		URL:       w.checkout.URL,
 		Interval:  hourly,
-		SourceRef: autov1.CrossNamespaceSourceReference{Kind: string(objects.GitRepository), Name: source},
-		GitSpec:   &autov1.GitSpec{Commit: autov1.CommitSpec{Author: autov1.CommitUser{Name: "tagtide", Email: "tagtide@localhost"}}},
+		Reference: &sourcev1.GitRepositoryRef{Branch: w.checkout.Branch},
+	}}
+	name := w.add(objects.GitRepository, source, "tagtide")
+	author := autov1.CommitUser{Name: "tagtide", Email: "tagtide@localhost"}
+	automation := &autov1.ImageUpdateAutomation{ObjectMeta: metadata, Spec: autov1.ImageUpdateAutomationSpec{
+		Interval:  hourly,
+		SourceRef: autov1.CrossNamespaceSourceReference{Kind: string(objects.GitRepository), Name: name},
+		GitSpec:   &autov1.GitSpec{Commit: autov1.CommitSpec{Author: author}},
 		Update:    &autov1.UpdateStrategy{Path: "./" + w.checkout.Prefix},
-	}}, "tagtide")
+	}}
+	w.add(objects.ImageUpdateAutomation, automation, "tagtide")
+
 	if usual := w.checkout.DefaultBranch; usual != "" && usual != w.checkout.Branch {
-		return reason.New(reason.NotDefaultBranch, "the automation commits to %s, which is checked out, and not to %s", w.checkout.Branch, usual).
-			WithFix("if this branch is to be merged, set ref.branch to %s in %s/%s", usual, objectsFolder, fileFor[objects.GitRepository])
+		file := path.Join(objectsFolder, fileFor[objects.GitRepository])
+		return reason.New(reason.NotDefaultBranch,
+			"the automation commits to %s, which is checked out, and not to %s", w.checkout.Branch, usual).
+			WithFix("if this branch is to be merged, set ref.branch to %s in %s", usual, file)
 	}
 	return reason.Reason{}
 }
@@ -244,13 +335,15 @@ func (w *writer) changes(root *os.Root) ([]replace.File, error) {
 			return nil, err
 		}
 		if _, err := yamltext.Parse(old); err != nil {
-			return nil, fmt.Errorf("%s does not parse, so its objects are unknown: %w; correct it and run init again", name, err)
+			return nil, fmt.Errorf("%s does not parse, so its objects are unknown: %w; "+
+				"correct it and run init again", name, err)
 		}
 		added := additions[name]
 		if len(old) > 0 && !bytes.HasSuffix(old, []byte("\n")) {
 			added = append([]byte("\n"), added...)
 		}
-		changes = append(changes, replace.File{Path: name, Old: old, New: slices.Concat(old, bytes.ReplaceAll(added, []byte("\n"), []byte(lineBreak(old))))})
+		added = bytes.ReplaceAll(added, []byte("\n"), []byte(lineBreakOf(old)))
+		changes = append(changes, replace.File{Path: name, Old: old, New: slices.Concat(old, added)})
 	}
 	return changes, nil
 }

@@ -40,7 +40,12 @@ func Files(root *os.Root, files []File) error {
 }
 
 func stage(root *os.Root, name string, f File) error {
-	out, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	// Nobody else may open the copy of a file before it has that file's mode.
+	mode := fs.FileMode(0o600)
+	if f.Old == nil {
+		mode = 0o644
+	}
+	out, err := root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return err
 	}

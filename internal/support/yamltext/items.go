@@ -4,6 +4,9 @@ package yamltext
 // An item takes up to two nodes, of some 200 bytes each.
 const MaxItems = 500_000
 
+// MaxLines is how many lines such a file may have.
+const MaxLines = 1_000_000
+
 // CountItems counts, without parsing, the signs that can add to parsed YAML: a key's colon,
 // a list's dash, a comma, a bracket and the start of a comment. Those within strings
 // count too, so the parser never makes more than about twice as many nodes.
