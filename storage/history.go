@@ -99,6 +99,8 @@ func (s *bucket) listHistories(ctx context.Context, prefix string, limit int) ([
 		return nil, historyError(err)
 	}
 
+	// A page may list its delete markers apart from its versions.
+	slices.SortStableFunc(versions, func(a, b minio.ObjectInfo) int { return strings.Compare(a.Key, b.Key) })
 	var histories []history
 	for _, v := range versions {
 		name := strings.TrimPrefix(v.Key, s.prefix)

@@ -185,4 +185,8 @@ func TestTwoReleasesSplitTheJobsOnOneStore(t *testing.T) {
 	if strings.Contains(images.Output(), "blobs=1") {
 		t.Error("the release for images removed a blob")
 	}
+
+	// No other collector, which would not know what is being fetched, may sweep beside it.
+	gc := user.Expect(t, 2, "store", "gc", "--timeout", "100ms")
+	harness.Contains(t, gc.Stderr, "the lease is held by")
 }
