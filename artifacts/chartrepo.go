@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/Masterminds/semver/v3"
 
+	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
 )
@@ -101,24 +104,24 @@ func bestChart(versions []registry.ChartVersion, name, wanted string) (best regi
 		return versions[i], nil
 	}
 	wanted = cmp.Or(wanted, "*")
-	constraint, err := semver.NewConstraint(wanted)
+	rule, err := policy.New(policy.Rule{Range: wanted, Chart: true})
 	if err != nil {
+		cause := errors.Unwrap(err) // the policy's own advice is about images
 		return best, reason.New(reason.NoSuchChart,
-			"version '%s' of chart '%s' is not a semver range: %v", wanted, name, err).Err(err)
+			"version '%s' of chart '%s' is not a semver range: %v", wanted, name, cause).Err(cause)
 	}
-	var highest *semver.Version
+	// An index can list a version twice.
+	latest := make(map[string]registry.ChartVersion, len(versions))
 	for _, c := range versions {
-		v := fullVersion(c.Version)
-		if v == nil || !constraint.Check(v) {
-			continue
-		}
-		if highest == nil || cmp.Or(v.Compare(highest), c.Created.Compare(best.Created)) > 0 {
-			highest, best = v, c
+		if other, listed := latest[c.Version]; !listed || c.Created.After(other.Created) {
+			latest[c.Version] = c
 		}
 	}
-	if highest == nil {
+	created := func(version string) time.Time { return latest[version].Created }
+	highest, err := rule.ByDate(created).Best(slices.Collect(maps.Keys(latest)))
+	if err != nil {
 		return best, reason.New(reason.NoSuchChart, "no '%s' chart with version matching '%s' found", name, wanted).
 			WithFix("the repository has %d others, such as %s", len(versions), versions[0].Version).Err(nil)
 	}
-	return best, nil
+	return latest[highest], nil
 }

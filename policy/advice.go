@@ -55,7 +55,8 @@ func tooFewParts(t parsedTag) reason.Reason {
 
 func preRelease(t parsedTag) reason.Reason {
 	pre := t.version.pre
-	r := reason.New(reason.PreRelease, "%s is a pre-release because of -%s, and the range does not admit it", t.subject(), pre)
+	r := reason.New(reason.PreRelease, "%s is a pre-release because of -%s, and the range does not admit it",
+		t.subject(), pre)
 	if counterSuffix.MatchString(pre) {
 		return r.WithFix("end the range's lower bound in -0, as in '^%s'", t.version.floor())
 	}

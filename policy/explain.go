@@ -41,7 +41,8 @@ func (p *Policy) Explain(tags []string) []Candidate {
 		if i > 0 {
 			why = p.outranked(&t, &admitted[0])
 		} else if blocked {
-			why = reason.New(reason.NotANumber, "%s ranks highest, but another tag is not a number, which fails the policy", t.tag)
+			why = reason.New(reason.NotANumber,
+				"%s ranks highest, but another tag is not a number, which fails the policy", t.tag)
 		}
 		all = append(all, Candidate{t.tag, why})
 	}
@@ -103,7 +104,8 @@ var closeness = []reason.Code{
 
 func (p *Policy) noMatch(tags []string) error {
 	if len(tags) == 0 {
-		return reason.New(reason.NoTags, "the repository has no tags").WithFix("push one, or check the name").Err(ErrNoMatch)
+		return reason.New(reason.NoTags, "the repository has no tags").
+			WithFix("push one, or check the name").Err(ErrNoMatch)
 	}
 	var closest parsedTag
 	furthest := -1
@@ -113,15 +115,18 @@ func (p *Policy) noMatch(tags []string) error {
 		if fault == reason.TooFewParts && !p.inRange(padded(t.key)) {
 			step = slices.Index(closeness, reason.NotAVersion)
 		}
-		if cmp.Or(cmp.Compare(step, furthest), compareAsPeopleDo(tag, closest.tag), strings.Compare(tag, closest.tag)) > 0 {
-			closest, furthest = t, step
+		byName := cmp.Or(compareAsPeopleDo(tag, closest.tag), strings.Compare(tag, closest.tag))
+		if step > furthest || step == furthest && byName > 0 {
+			closest = t
+			furthest = step
 		}
 	}
 	r := p.refusal(p.judge(closest.tag))
 	switch r.Code {
 	case reason.NotANumber:
 	case reason.FilteredOut:
-		r.Message = fmt.Sprintf("the filter pattern '%s' matches none of the %d tags, such as %s", p.rule.Pattern, len(tags), closest.tag)
+		r.Message = fmt.Sprintf("the filter pattern '%s' matches none of the %d tags, such as %s",
+			p.rule.Pattern, len(tags), closest.tag)
 	default:
 		r.Message = fmt.Sprintf("no tag satisfies %s: %s", p, r.Message)
 	}
@@ -185,8 +190,9 @@ func (p *Policy) outranked(t, best *parsedTag) reason.Reason {
 		return surprise("they are compared as text, byte by byte",
 			"use a numerical or semver policy, or pad the numbers with zeros")
 	case t.version.core == best.version.core && best.version.pre != "":
-		return surprise(fmt.Sprintf("pre-releases are compared as text, so %s sorts above %s", best.version.pre, t.version.pre),
-			`put a dot before the number, as in rc.10, or set filterTags {pattern: '^(.*-[a-z]+)(\d+)$', extract: '${1}.${2}'}`)
+		why := fmt.Sprintf("pre-releases are compared as text, so %s sorts above %s", best.version.pre, t.version.pre)
+		return surprise(why, "put a dot before the number, as in rc.10, "+
+			`or set filterTags {pattern: '^(.*-[a-z]+)(\d+)$', extract: '${1}.${2}'}`)
 	default:
 		return lower
 	}

@@ -33,10 +33,11 @@ func compileExclusions(patterns []string) (exclusions, error) {
 			list[i] = defaultExclusion
 			continue
 		}
-		var err error
-		if list[i], err = compile("exclusion", pattern); err != nil {
+		re, err := compile("exclusion", pattern)
+		if err != nil {
 			return nil, err
 		}
+		list[i] = re
 	}
 	return list, nil
 }
@@ -44,7 +45,8 @@ func compileExclusions(patterns []string) (exclusions, error) {
 // match returns the first expression that matches tag, or nil.
 func (list exclusions) match(tag string) *regexp.Regexp {
 	for _, re := range list {
-		if (re != defaultExclusion || strings.HasSuffix(tag, ".sig")) && re.MatchString(tag) {
+		mayMatch := re != defaultExclusion || strings.HasSuffix(tag, ".sig")
+		if mayMatch && re.MatchString(tag) {
 			return re
 		}
 	}
@@ -86,9 +88,10 @@ func (p *Policy) checkExtract() error {
 	for _, match := range groupReference.FindAllStringSubmatch(p.rule.Extract, -1) {
 		name := cmp.Or(match[1], match[2])
 		index, err := strconv.Atoi(name)
+		isNumbered := err == nil && index <= p.pattern.NumSubexp()
 		switch {
-		case name == "":
-		case p.pattern.SubexpIndex(name) >= 0, err == nil && index <= p.pattern.NumSubexp():
+		case name == "": // "$$" is a dollar sign
+		case isNumbered || p.pattern.SubexpIndex(name) >= 0:
 			known = true
 		default:
 			p.unknownGroup = name

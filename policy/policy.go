@@ -67,33 +67,60 @@ type Policy struct {
 // New compiles a rule. Its errors carry a [reason.Reason].
 func New(rule Rule) (*Policy, error) {
 	rule.Kind = cmp.Or(rule.Kind, Semver)
-	p := &Policy{rule: rule}
-	var err error
-	switch {
-	case rule.Kind == Semver && rule.Descending:
-		return nil, invalid("a semver rule always prefers the highest version", "remove the order")
-	case rule.Kind == Semver:
-		if p.within, err = semver.NewConstraint(rule.Range); err != nil {
-			return nil, reason.New(reason.InvalidRule, "semver range %q is invalid: %v", rule.Range, err).
-				WithFix(`write a range such as "1.x" or ">=1.2.0"; to follow one fixed tag, filter for it under an alphabetical policy`).Err(err)
-		}
-	case rule.Kind != Alphabetical && rule.Kind != Numerical:
-		return nil, invalid("there is no rule of kind "+string(rule.Kind), "use semver, alphabetical or numerical")
-	case rule.Range != "":
-		return nil, invalid("only a semver rule has a range", "remove the range")
-	}
-	if p.exclude, err = compileExclusions(rule.Exclude); err != nil {
+	if err := rule.checkKind(); err != nil {
 		return nil, err
 	}
-	if rule.Pattern != "" || rule.Extract != "" {
-		if p.pattern, err = compile("filter pattern", rule.Pattern); err != nil {
-			return nil, err
-		}
-		if err = p.checkExtract(); err != nil {
-			return nil, err
-		}
+	within, err := rule.compileRange()
+	if err != nil {
+		return nil, err
+	}
+	exclude, err := compileExclusions(rule.Exclude)
+	if err != nil {
+		return nil, err
+	}
+	p := &Policy{rule: rule, within: within, exclude: exclude}
+	if rule.Pattern == "" && rule.Extract == "" {
+		return p, nil
+	}
+	p.pattern, err = compile("filter pattern", rule.Pattern)
+	if err != nil {
+		return nil, err
+	}
+	if err := p.checkExtract(); err != nil {
+		return nil, err
 	}
 	return p, nil
+}
+
+// checkKind refuses an unknown kind, and the fields of another kind.
+func (r Rule) checkKind() error {
+	switch r.Kind {
+	case Semver:
+		if r.Descending {
+			return invalid("a semver rule always prefers the highest version", "remove the order")
+		}
+	case Alphabetical, Numerical:
+		if r.Range != "" {
+			return invalid("only a semver rule has a range", "remove the range")
+		}
+	default:
+		return invalid("there is no rule of kind "+string(r.Kind), "use semver, alphabetical or numerical")
+	}
+	return nil
+}
+
+// compileRange returns nil for a kind that has no range.
+func (r Rule) compileRange() (*semver.Constraints, error) {
+	if r.Kind != Semver {
+		return nil, nil
+	}
+	within, err := semver.NewConstraint(r.Range)
+	if err != nil {
+		return nil, reason.New(reason.InvalidRule, "semver range %q is invalid: %v", r.Range, err).
+			WithFix(`write a range such as "1.x" or ">=1.2.0"; ` +
+				"to follow one fixed tag, filter for it under an alphabetical policy").Err(err)
+	}
+	return within, nil
 }
 
 func invalid(message, fix string) error {
@@ -132,6 +159,14 @@ func (p *Policy) Compare(a, b string) int {
 	return p.compare(&x, &y)
 }
 
+// Ties reports whether a and b stand for the same value, as 1.0.0+a and v1.0.0 do, so
+// that only dates or spelling tell them apart. It ignores the range.
+func (p *Policy) Ties(a, b string) bool {
+	x, xFault := p.read(a)
+	y, yFault := p.read(b)
+	return xFault == "" && yFault == "" && p.compareValues(&x, &y) == 0
+}
+
 // parsedTag is a tag as a policy reads it.
 type parsedTag struct {
 	tag string
@@ -154,7 +189,8 @@ func (p *Policy) read(tag string) (parsedTag, reason.Code) {
 		t.key = strings.ReplaceAll(tag, "_", "+")
 	}
 	var ok bool
-	if t.key, ok = p.extract(t.key); !ok {
+	t.key, ok = p.extract(t.key)
+	if !ok {
 		return t, reason.FilteredOut
 	}
 	switch {
@@ -165,7 +201,8 @@ func (p *Policy) read(tag string) (parsedTag, reason.Code) {
 	case t.key == "":
 		return t, reason.EmptyExtract
 	case p.rule.Kind == Semver:
-		if t.version, ok = parseVersion(t.key); !ok {
+		t.version, ok = parseVersion(t.key)
+		if !ok {
 			return t, reason.NotAVersion
 		}
 	}
@@ -242,7 +279,9 @@ var signatureSuffixes = []string{"", ".sig", ".att", ".sbom"}
 func IsSignatureTag(tag string) bool {
 	const hexLen = 64
 	rest, ok := strings.CutPrefix(tag, "sha256-")
-	return ok && len(rest) >= hexLen &&
-		strings.Trim(rest[:hexLen], "0123456789abcdef") == "" &&
-		slices.Contains(signatureSuffixes, rest[hexLen:])
+	if !ok || len(rest) < hexLen {
+		return false
+	}
+	isHex := strings.Trim(rest[:hexLen], "0123456789abcdef") == ""
+	return isHex && slices.Contains(signatureSuffixes, rest[hexLen:])
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
@@ -207,6 +208,42 @@ func TestChartReadsUnderscoreAsPlus(t *testing.T) {
 	got, err := compile(t, policy.Rule{Range: "1.x", Chart: true}).Best([]string{"1.2.0", "1.3.0_build.5"})
 	if got != "1.3.0_build.5" {
 		t.Errorf("Best = %q, %v", got, err)
+	}
+}
+
+func TestEqualVersions(t *testing.T) {
+	days := map[string]int64{"1.0.0+9": 1, "1.0.0+10": 2, "1.0.0+11": 1, "0.9.0": 3}
+	published := func(tag string) time.Time { return time.Unix(days[tag]*86400, 0) }
+	image := compile(t, policy.Rule{Range: "*"})
+	chart := compile(t, policy.Rule{Range: "*", Chart: true})
+	for _, c := range []struct {
+		policy *policy.Policy
+		want   []string
+		why    string
+	}{
+		{chart.ByDate(published), []string{"1.0.0+10", "1.0.0+11", "1.0.0+9", "0.9.0"}, "published later"},
+		{chart, []string{"1.0.0+11", "1.0.0+10", "1.0.0+9", "v1.0.0", "1.0.0"}, "build metadata is higher"},
+		{chart, []string{"1.0.0_up2.10.0", "1.0.0_up2.9.1"}, "build metadata is higher"},
+		{image, []string{"1.0.0+9", "1.0.0+11", "1.0.0+10"}, "the same way"},
+	} {
+		tags := slices.Sorted(slices.Values(c.want))
+		ranking, err := c.policy.Rank(tags)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got := slices.Collect(ranking); !slices.Equal(got, c.want) {
+			t.Errorf("Rank = %q; want %q", got, c.want)
+		}
+		first, second := c.want[0], c.want[1]
+		if c.policy.Compare(first, second) <= 0 || !c.policy.Ties(first, second) {
+			t.Errorf("%s does not win a tie with %s", first, second)
+		}
+		if got := c.policy.Explain(tags)[1]; got.Tag != second || !strings.Contains(got.Message, c.why) {
+			t.Errorf("Explain = %+v; want %s, %q", got, second, c.why)
+		}
+	}
+	if chart.Ties("1.0.0", "1.0.0-rc.1") || chart.Ties("latest", "latest") {
+		t.Error("unequal or unreadable versions tie")
 	}
 }
 

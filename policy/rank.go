@@ -19,8 +19,13 @@ func (p *Policy) Best(tags []string) (string, error) {
 		if fault == reason.NotANumber {
 			return "", p.noMatch(tags)
 		}
-		if fault == "" && (!found || p.compare(&t, &best) > 0) && p.inRange(t.version) {
-			best, found = t, true
+		if fault != "" {
+			continue
+		}
+		leads := !found || p.compare(&t, &best) > 0
+		if leads && p.inRange(t.version) {
+			best = t
+			found = true
 		}
 	}
 	if !found {
@@ -41,7 +46,8 @@ func (p *Policy) Rank(tags []string) (iter.Seq[string], error) {
 		if !yield(best) {
 			return
 		}
-		for rest := p.below(best, tags); rest.Len() > 0; {
+		rest := p.below(best, tags)
+		for rest.Len() > 0 {
 			t := rest.tags[0]
 			heap.Pop(rest)
 			if p.inRange(t.version) && !yield(t.tag) {

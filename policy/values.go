@@ -18,34 +18,57 @@ type semanticVersion struct {
 // parseVersion accepts what [semver.NewVersion] accepts, if it has two dots.
 // That function runs a regular expression and allocates, which a million tags
 // cannot afford; a fuzz test holds the two together.
-func parseVersion(s string) (v semanticVersion, ok bool) {
-	rest, parts := strings.TrimPrefix(s, "v"), 0
-	for more := true; more; parts++ {
-		digits := 0
-		for digits < len(rest) && isDigit(rune(rest[digits])) {
-			digits++
-		}
-		if parts == len(v.core) || digits == 0 {
-			return semanticVersion{}, false
-		}
-		if v.core[parts], ok = valueOf(rest[:digits]); !ok {
-			return semanticVersion{}, false
-		}
-		rest, more = strings.CutPrefix(rest[digits:], ".")
-	}
-	if len(s) > semver.MaxVersionLen || parts < len(v.core) && strings.Count(s, ".") < 2 {
+func parseVersion(s string) (semanticVersion, bool) {
+	if len(s) > semver.MaxVersionLen {
 		return semanticVersion{}, false
 	}
-	if rest == "" {
+	var v semanticVersion
+	suffix, parts := cutCore(strings.TrimPrefix(s, "v"), &v.core)
+	hasTwoDots := parts == len(v.core) || strings.Count(s, ".") >= 2
+	if parts == 0 || !hasTwoDots {
+		return semanticVersion{}, false
+	}
+	if suffix == "" {
 		return v, true
 	}
-	rest, build, hasBuild := strings.Cut(rest, "+")
-	pre, hasPre := strings.CutPrefix(rest, "-")
-	if hasBuild && !validIdentifiers(build, true) || rest != "" && (!hasPre || !validIdentifiers(pre, false)) {
+	suffix, build, hasBuild := strings.Cut(suffix, "+")
+	if hasBuild && !validIdentifiers(build, true) {
+		return semanticVersion{}, false
+	}
+	if suffix == "" {
+		return v, true
+	}
+	pre, hasPre := strings.CutPrefix(suffix, "-")
+	if !hasPre || !validIdentifiers(pre, false) {
 		return semanticVersion{}, false
 	}
 	v.pre = pre
 	return v, true
+}
+
+// cutCore reads the one to three numbers with which s starts into core. It returns
+// what follows them and how many there are, which is zero if they are malformed.
+func cutCore(s string, core *[3]uint64) (suffix string, parts int) {
+	for i := range core {
+		digits := 0
+		for digits < len(s) && isDigit(rune(s[digits])) {
+			digits++
+		}
+		if digits == 0 {
+			return "", 0
+		}
+		value, fits := valueOf(s[:digits])
+		if !fits {
+			return "", 0
+		}
+		core[i] = value
+		rest, more := strings.CutPrefix(s[digits:], ".")
+		if !more {
+			return rest, i + 1
+		}
+		s = rest
+	}
+	return "", 0
 }
 
 func validIdentifiers(list string, leadingZeros bool) bool {
@@ -53,7 +76,8 @@ func validIdentifiers(list string, leadingZeros bool) bool {
 		if id == "" || strings.ContainsFunc(id, notIdentifier) {
 			return false
 		}
-		if !leadingZeros && len(id) > 1 && id[0] == '0' && allDigits(id) {
+		isPadded := len(id) > 1 && id[0] == '0' && allDigits(id)
+		if isPadded && !leadingZeros {
 			return false
 		}
 	}
@@ -61,7 +85,13 @@ func validIdentifiers(list string, leadingZeros bool) bool {
 }
 
 func notIdentifier(r rune) bool {
-	return !isDigit(r) && r != '-' && (r < 'a' || r > 'z') && (r < 'A' || r > 'Z')
+	return !isDigit(r) && !isLetter(r) && r != '-'
+}
+
+func isLetter(r rune) bool {
+	isLower := 'a' <= r && r <= 'z'
+	isUpper := 'A' <= r && r <= 'Z'
+	return isLower || isUpper
 }
 
 func isDigit(r rune) bool { return '0' <= r && r <= '9' }
@@ -127,15 +157,18 @@ type number struct {
 func parseNumber(s string) (number, bool) {
 	n := number{sign: 1}
 	if rest, negative := strings.CutPrefix(s, "-"); negative {
-		s, n.sign = rest, -1
+		s = rest
+		n.sign = -1
 	} else {
 		s = strings.TrimPrefix(s, "+")
 	}
 	whole, fraction, _ := strings.Cut(s, ".")
-	if whole == "" && fraction == "" || !allDigits(whole) || !allDigits(fraction) {
+	isEmpty := whole == "" && fraction == ""
+	if isEmpty || !allDigits(whole) || !allDigits(fraction) {
 		return number{}, false
 	}
-	n.whole, n.fraction = strings.TrimLeft(whole, "0"), strings.TrimRight(fraction, "0")
+	n.whole = strings.TrimLeft(whole, "0")
+	n.fraction = strings.TrimRight(fraction, "0")
 	if n.whole == "" && n.fraction == "" {
 		n.sign = 0
 	}

@@ -2,13 +2,13 @@ package git
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/Masterminds/semver/v3"
-
 	"github.com/tagtide/tagtide/gitremote"
+	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -114,34 +114,30 @@ func revision(refs map[string]Hash, name, full string) Revision {
 	return v
 }
 
+// highestTags returns, by name, the tags that have the highest version in the range.
 func (r *Repo) highestTags(refs map[string]Hash, versionRange string) ([]Revision, error) {
-	constraint, err := semver.NewConstraint(versionRange)
+	rule, err := policy.New(policy.Rule{Range: versionRange})
 	if err != nil {
-		return nil, reason.New(reason.GitNoSuchRef, "ref.semver %q is not a range: %v", versionRange, err).
-			WithFix("write one such as 1.x or >=1.2.0").Err(err)
+		cause := errors.Unwrap(err) // the policy's own advice is about images
+		return nil, reason.New(reason.GitNoSuchRef, "ref.semver %q is not a range: %v", versionRange, cause).
+			WithFix("write one such as 1.x or >=1.2.0").Err(cause)
 	}
-	var highest *semver.Version
-	var found []Revision
+	var names []string
 	for full := range refs {
-		tag, ok := strings.CutPrefix(full, tags)
-		if !ok || strings.Count(tag, ".") < 2 { // as in Flux, 1.2 is no version
-			continue
-		}
-		v, err := semver.NewVersion(tag)
-		if err != nil || !constraint.Check(v) {
-			continue
-		}
-		if highest == nil || v.GreaterThan(highest) {
-			highest = v
-			found = nil
-		}
-		if v.Equal(highest) {
-			found = append(found, revision(refs, tag, full))
+		if name, isTag := strings.CutPrefix(full, tags); isTag {
+			names = append(names, name)
 		}
 	}
-	if found == nil {
+	best, err := rule.Best(names)
+	if err != nil {
 		return nil, reason.New(reason.GitNoSuchRef, "%s has no tag in the range %q", r, versionRange).
 			WithFix("push such a tag, with three parts, or widen ref.semver").Err(ErrNoRef)
+	}
+	var found []Revision
+	for _, name := range names {
+		if rule.Ties(name, best) {
+			found = append(found, revision(refs, name, tags+name))
+		}
 	}
 	slices.SortFunc(found, func(a, b Revision) int { return cmp.Compare(a.Name, b.Name) })
 	return found, nil
