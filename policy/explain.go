@@ -72,7 +72,8 @@ func (p *Policy) Warning(chosen string) (reason.Reason, bool) {
 		return p.missingGroup(reason.UnknownGroup), true
 	}
 	if t, _ := p.read(chosen); p.rule.Descending && versionLike.MatchString(t.key) {
-		return reason.New(reason.OldestFirst, "order: desc selects the least tag, so %s is probably the oldest", chosen).
+		return reason.New(reason.OldestFirst,
+			"order: desc selects the least tag, so %s is probably the oldest", chosen).
 			WithFix("set order: asc to select the newest"), true
 	}
 	return reason.Reason{}, false

@@ -6,27 +6,6 @@ import (
 	"slices"
 )
 
-// replacement returns what runs in the place of one of Sprig's functions. Its list
-// functions take quadratic time, which is too long for 20,000 changes.
-func (r *run) replacement(family string, original any) any {
-	switch family {
-	case "append", "push":
-		return appendItem
-	case "prepend":
-		return prependItem
-	case "concat":
-		return concat
-	case "has":
-		return r.has
-	case "uniq":
-		return r.uniq
-	case "merge", "mergeoverwrite":
-		return mergingCopies(reflect.ValueOf(original))
-	default:
-		return original
-	}
-}
-
 func isList(v reflect.Value) bool { return v.Kind() == reflect.Slice || v.Kind() == reflect.Array }
 
 func itemsOf(list any) ([]any, error) {
@@ -97,14 +76,15 @@ func (r *run) has(wanted, list any) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	equal := func(item any) bool { return reflect.DeepEqual(wanted, item) }
+	// One deep comparison can take as long as very many plain ones.
+	contains := containsDeeply
 	itemsPerStep := 1
 	if isPlain(reflect.ValueOf(wanted)) {
-		equal = func(item any) bool { return wanted == item }
+		contains = containsPlainly
 		itemsPerStep = 256
 	}
 	for some := range slices.Chunk(items, itemsPerStep) {
-		if slices.ContainsFunc(some, equal) {
+		if contains(some, wanted) {
 			return true, nil
 		}
 		if err := r.step(0); err != nil {
@@ -112,6 +92,21 @@ func (r *run) has(wanted, list any) (bool, error) {
 		}
 	}
 	return false, nil
+}
+
+func containsDeeply(items []any, wanted any) bool {
+	return slices.ContainsFunc(items, func(item any) bool { return reflect.DeepEqual(wanted, item) })
+}
+
+func containsPlainly(items []any, wanted any) bool {
+	text, isText := wanted.(string)
+	if !isText {
+		return slices.Contains(items, wanted)
+	}
+	return slices.ContainsFunc(items, func(item any) bool {
+		other, isText := item.(string)
+		return isText && other == text
+	})
 }
 
 func (r *run) uniq(list any) ([]any, error) {

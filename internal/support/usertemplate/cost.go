@@ -41,6 +41,8 @@ func bytesRead(family string, args arguments) float64 {
 			keys = append(keys, args[i])
 		}
 		return keys.sum(fullSize)
+	case "tojson", "toprettyjson", "torawjson", "js", "html", "quote":
+		return args.sum(escapedSize)
 	case "printf":
 		return printfBytes(args.text(0), args[1:])
 	default:

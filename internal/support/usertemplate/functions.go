@@ -52,6 +52,31 @@ func familyOf(name string) string {
 	return strings.ToLower(strings.TrimPrefix(name, "must"))
 }
 
+// replacement returns what runs in the place of a function of the library. Those that
+// gather lists and texts take quadratic time, which is too long for 20,000 changes.
+func (r *run) replacement(family string, original any) any {
+	switch family {
+	case "append", "push":
+		return appendItem
+	case "prepend":
+		return prependItem
+	case "concat":
+		return concat
+	case "has":
+		return r.has
+	case "uniq":
+		return r.uniq
+	case "printf":
+		return r.printf
+	case "print", "println", "cat":
+		return r.continuing(original.(func(...any) string))
+	case "merge", "mergeoverwrite":
+		return mergingCopies(reflect.ValueOf(original))
+	default:
+		return original
+	}
+}
+
 // charged returns a function of the same type that is refused if it would cost too much.
 func (r *run) charged(family string, function reflect.Value) any {
 	variadic := function.Type().IsVariadic()

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"runtime"
 	"runtime/metrics"
+	"strings"
 	"time"
 )
 
@@ -18,6 +19,7 @@ const (
 type run struct {
 	ctx     context.Context
 	nesting int
+	growing []*strings.Builder
 
 	clockRead   time.Time
 	cpuDeadline time.Duration

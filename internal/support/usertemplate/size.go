@@ -3,6 +3,7 @@ package usertemplate
 import (
 	"math"
 	"reflect"
+	"strings"
 )
 
 // itemBytes is what any value counts for, beside its content. Sizes are floats, so
@@ -50,7 +51,31 @@ func paddedSize(v reflect.Value, padding float64) float64 {
 	return tape.total
 }
 
-type measure struct{ perItem, total float64 }
+// escapedSize is fullSize for a function that may write "<" as "\u003c".
+func escapedSize(v reflect.Value) float64 {
+	tape := measure{perItem: itemBytes, escaped: true}
+	tape.add(v, 0)
+	return tape.total
+}
+
+type measure struct {
+	perItem float64
+	escaped bool
+	total   float64
+}
+
+func (m *measure) addText(text string) {
+	m.total += float64(len(text))
+	if !m.escaped {
+		return
+	}
+	for _, b := range []byte(text) {
+		isPrintable := ' ' <= b && b <= '~'
+		if !isPrintable || strings.IndexByte(`<>&'"=`, b) >= 0 {
+			m.total += float64(len(`\u003c`) - 1)
+		}
+	}
+}
 
 func (m *measure) add(v reflect.Value, depth int) {
 	const indentation = 2 // of toPrettyJson
@@ -60,7 +85,7 @@ func (m *measure) add(v reflect.Value, depth int) {
 	}
 	switch v = concrete(v); v.Kind() {
 	case reflect.String:
-		m.total += float64(v.Len())
+		m.addText(v.String())
 	case reflect.Pointer:
 		if m.withinLimit() {
 			m.add(v.Elem(), depth+1)

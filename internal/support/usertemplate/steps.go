@@ -119,7 +119,7 @@ func (s *stepInserter) word(word parse.Node, depth int) {
 	case *parse.IdentifierNode:
 		s.calls[word.Ident] = true
 		if makesKeys(word.Ident) {
-			s.err = fmt.Errorf("function %q is not available: work on private keys cannot keep the limit of %s of CPU time",
+			s.err = fmt.Errorf("function %q is not available: work on keys can pass the limit of %s of CPU time",
 				word.Ident, maxCPU)
 		}
 	}

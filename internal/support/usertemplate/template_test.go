@@ -79,28 +79,38 @@ var honest = map[string]string{
 		{{- end }}{{ end }}{{ range keys $d | sortAlpha }}{{ get $d . }}{{ end }}{{ toPrettyJson $d }}`,
 	"group": `{{ $d := dict }}{{ range .Changes }}
 		{{- $_ := set $d .Setter (append (get $d .Setter | default list) .) }}{{ end }}{{ $d }}`,
-	"merge": `{{ $d := dict }}{{ range .Changes }}{{ $d = merge $d (dict .Setter (dict .OldValue 1)) }}{{ end }}{{ $d }}`,
+	"merge": `{{ $d := dict }}{{ range .Changes }}{{ $d = merge $d (dict .Setter (dict .OldValue 1)) }}{{ end }}
+		{{ $d }}`,
 	"defines": `{{ define "env" }}{{ .Values.env }}{{ end }}
 		{{ define "line" }}{{ template "env" .root }} {{ .change }}{{ end }}
 		{{ range .Changes }}{{ template "line" dict "root" $ "change" . }}{{ end }}`,
 	"regex": `{{ range .Changes }}{{ regexReplaceAll ":(.*)" .NewValue " $1" }}{{ end }}
 		{{ regexReplaceAll "app-(\\d+)" (join "\n" .Changes) "$1" | indent 2 }}`,
+	"texts": `{{ $a := "" }}{{ $b := "" }}{{ range .Changes }}{{ $a = printf "%s- [%s]\n" $a .NewValue }}
+		{{- $b = cat (print $b 1 2) .OldValue }}{{ end }}{{ $a }}{{ $b }}`,
 	"structs": `{{ .Copy | uniq | toJson }}`,
 }
 
 func TestSameBytesAsPlainTemplates(t *testing.T) {
 	texts := []string{
-		``, `{{ define "x" }}{{ end }}`, `{{ .Nothing }} {{ .Values.none }} {{ .Nothing | default 1 }} {{ list .Nothing nil }}`,
+		``, `{{ define "x" }}{{ end }}`,
+		`{{ .Nothing }} {{ .Values.none }} {{ .Nothing | default 1 }} {{ list .Nothing nil }}`,
 		`{{ (dict).a.b }} {{ (dict "a" 1).a }} {{ print (dict).a }} {{ eq .Nothing nil }} {{ 1 | ne 2 }} {{ hello }}`,
 		`{{ or 1 (fail "x") }} {{ and 0 (fail "x") }} {{ 2 | and 1 }} {{ round 1.234 2 1 }} {{ index .Values "env" }}`,
 		`{{ range $i := 5 }}{{ if eq $i 1 }}{{ continue }}{{ else if eq $i 3 }}{{ break }}{{ end }}{{ $i }}{{ end }}`,
-		`{{ range list }}a{{ else }}b{{ end }}{{ with $x := 0 }}{{ else with 2 }}{{ . }}{{ end }}{{ block "b" 1 }}{{ . }}{{ end }}`,
-		`{{ $a := append (append (list 1 2) 3) 4 }}{{ $b := append $a 5 }}{{ $c := append $a 6 }}{{ $d := concat $b $c }}
+		`{{ range list }}a{{ else }}b{{ end }}{{ with $x := 0 }}{{ else with 2 }}{{ . }}{{ end }}`,
+		`{{ block "b" 1 }}{{ . }}{{ end }}`,
+		`{{ $a := append (append (list 1 2) 3) 4 }}
+			{{ $b := append $a 5 }}{{ $c := append $a 6 }}{{ $d := concat $b $c }}
 			{{ append (slice $a 0 1) 7 }}{{ $a }}{{ $b }}{{ $c }}{{ $d }}{{ concat $a list }}{{ append $a nil }}`,
-		`{{ concat list list | toJson }} {{ uniq list | toJson }} {{ has 1 nil }} {{ has 1 (until 3) }} {{ has 1.0 (list 1) }}`,
+		`{{ concat list list | toJson }} {{ uniq list | toJson }} {{ has 1 nil }}
+			{{ has 1 (until 3) }} {{ has 1.0 (list 1) }}`,
 		`{{ uniq (list 1 "1" 1 (list 1) (list 1) nil nil (dict) (dict) (semver "1.0.0") (semver "1.0.0")) }}`,
 		`{{ mustMergeOverwrite (dict "a" (dict "b" 1)) (dict "a" (dict "b" 2 "c" 3)) }} {{ merge (dict "a" 1) }}`,
-		`{{ printf "%*d %[1]d %.2f 100%%" 5 1 1.5 }} {{ seq 3 }} {{ untilStep 9 0 -3 }} {{ regexMatch "(" "" }} {{ js "<" }}`,
+		`{{ printf "%*d %[1]d %.2f 100%%" 5 1 1.5 }} {{ seq 3 }} {{ untilStep 9 0 -3 }}`,
+		`{{ regexMatch "(" "" }} {{ js "<" }}`,
+		`{{ $a := print (repeat 5000 "a") 1 }}{{ $b := print $a 2 }}{{ $c := println $a 3 }}{{ $a }}{{ $b }}{{ $c }}
+			{{ printf "%s%[1]s" $b }}{{ printf "%v%d" $b }}{{ printf "%s" $b 1 }}{{ cat $b nil 1 }}{{ print }}`,
 		`{{ (semver "1.2.3").IncMinor }} {{ "2006" | (toDate "2006" "2020").Format }} {{ wrapWith 2 "|" "abcde" }}`,
 	}
 	for _, text := range honest {
@@ -119,7 +129,8 @@ func TestSameBytesAsPlainTemplates(t *testing.T) {
 func TestErrorsReadAsPlainOnes(t *testing.T) {
 	for _, text := range []string{
 		"\n{{ .Missing }}", `{{ upper .Changes }}`, `{{ range "x" }}{{ end }}`, `{{ fail "no" }}`, `{{ template "x" }}`,
-		`{{ _nest -1 }}`, `{{ env "HOME" }}`, `{{ 1 | upper }}`, `{{ nil }}`, `{{ define "x" }}{{ .A }}{{ end }}{{ template "x" 1 }}`,
+		`{{ _nest -1 }}`, `{{ env "HOME" }}`, `{{ 1 | upper }}`, `{{ nil }}`,
+		`{{ define "x" }}{{ .A }}{{ end }}{{ template "x" 1 }}`,
 	} {
 		_, want := renderPlainly(text, report{})
 		_, got := render(t.Context(), text, report{})
@@ -163,7 +174,7 @@ func TestLimits(t *testing.T) {
 		},
 		errMemory: {
 			big + `{{ $l := list }}{{ range 1000 }}{{ $l = append $l (print $s .) }}{{ end }}`,
-			big + `{{ define "a" }}{{ template "a" (print . 1) }}{{ end }}{{ template "a" $s }}`,
+			big + `{{ define "a" }}{{ template "a" (print 1 .) }}{{ end }}{{ template "a" $s }}`,
 			`{{ $l := list }}{{ range 100000 }}{{ $l = list $l $.Copy }}{{ end }}`,
 		},
 		errPattern: {`{{ regexMatch (repeat 3000 "a") "" }}`, `{{ regexMatch (repeat 20 "a{1000}") "" }}`},
@@ -182,6 +193,7 @@ func TestLimits(t *testing.T) {
 			big + `{{ replace "" "0123456789" $s }}`, big + `{{ join $s (until 999) }}`, big + `{{ wrapWith 1 $s $s }}`,
 			big + `{{ split "" $s }}`, big + `{{ mustRegexReplaceAll ".+" $s (repeat 999 "$0") }}`,
 			big + `{{ regexReplaceAllLiteral "" (repeat 999 "a") $s }}`, `{{ fromJson (repeat 1000000 "{\"\":0},") }}`,
+			`{{ toJson (repeat 9000000 "<") | len }}`,
 			`{{ $s := "a" }}{{ range 60 }}{{ $s = cat $s $s }}{{ end }}`,
 			`{{ $l := list 1 }}{{ range 60 }}{{ $l = concat $l $l }}{{ end }}`,
 			`{{ $t := toDate "2006-01-02" "2020-11-11" }}{{ $s := "1" }}{{ range 60 }}{{ $s = $t.Format $s }}{{ end }}`,
@@ -214,7 +226,9 @@ func TestMergeIntoItself(t *testing.T) {
 }
 
 func TestKeyFunctionsAreRefused(t *testing.T) {
-	for _, text := range []string{`{{ genPrivateKey "dsa" }}`, `{{ (genCA "a" 1).Cert }}`, `{{ buildCustomCert "" "" }}`} {
+	for _, text := range []string{
+		`{{ genPrivateKey "dsa" }}`, `{{ (genCA "a" 1).Cert }}`, `{{ buildCustomCert "" "" }}`,
+	} {
 		if _, err := Parse("message", text); err == nil || !strings.Contains(err.Error(), "is not available") {
 			t.Errorf("%s: %v", text, err)
 		}
@@ -233,7 +247,8 @@ func TestStopsWithItsContext(t *testing.T) {
 	for _, text := range []string{
 		`{{ range 1000000000000 }}{{ end }}`,
 		`{{ range 100000 }}{{ range 100000 }}{{ continue }}{{ end }}{{ end }}`,
-		`{{ define "a" }}{{ if . }}{{ template "a" sub . 1 }}{{ template "a" sub . 1 }}{{ end }}{{ end }}{{ template "a" 60 }}`,
+		`{{ define "a" }}{{ if . }}{{ template "a" sub . 1 }}{{ template "a" sub . 1 }}{{ end }}{{ end }}
+			{{ template "a" 60 }}`,
 		`{{ uniq (chunk 1 (until 100000)) }}`,
 		`{{ regexSplit "a*b|a" (repeat 100000 "a") -1 }}`,
 		`{{ range 100000 }}{{ bcrypt "a" }}{{ end }}`,
