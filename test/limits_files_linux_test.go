@@ -90,6 +90,25 @@ func TestLimitsOnFiles(t *testing.T) {
 		{"aliases in a patch", "run -f kustomization.yaml", 1, aliasRefusal, func() files {
 			return files{"kustomization.yaml": fmt.Sprintf("resources: [a.yaml]\npatches: [{target: {kind: Secret}, patch: %q}]", aSecret+longAliases), "a.yaml": aSecret}
 		}},
+		{"entries of a document", "run -f .", 1, "limit of 500000 keys and list entries", func() files {
+			return files{"a.yaml": aSecret + "a: [" + strings.Repeat("a,", 7*mib) + "]"}
+		}},
+		{"the most entries that are parsed", "run -f .", 1, "a is not a known field", func() files {
+			return files{"a.yaml": aSecret + "a: [" + strings.Repeat("a,", 499_990) + "]"}
+		}},
+		{"documents of a file", "run -f .", 1, "more than the limit of 100000 documents", func() files {
+			return files{"a.yaml": "# tagtide.io\n" + strings.Repeat("---\n", 15*mib)}
+		}},
+		{"doubling patches", "run -f kustomization.yaml", 1, "limit of 384 MiB of memory", func() files {
+			var patch strings.Builder
+			for i := range 40 {
+				fmt.Fprintf(&patch, "- {op: copy, from: /metadata, path: /metadata/a%d}\n", i)
+			}
+			return files{
+				"kustomization.yaml": "resources: [a.yaml]\npatches: [{path: patch, target: {kind: Secret}}]",
+				"a.yaml":             aSecret, "patch": patch.String(),
+			}
+		}},
 		{"file for init", "init .", 0, "a.yaml:1: the file is larger than the limit of 16 MiB", func() files {
 			return files{"a.yaml": padded("image: web:1.0.0\n", 16*mib+1)}
 		}},

@@ -88,7 +88,7 @@ func Run(ctx context.Context, o Options) (Report, error) {
 			keys[entry.Key] = true
 		}
 		for _, f := range slices.CompactFunc(sorted(checkSet(ctx, set, markers)), same) {
-			f.Clusters = set.Clusters[:min(1, len(set.Clusters))]
+			f.Clusters = slices.Clone(set.Clusters[:min(1, len(set.Clusters))])
 			all = append(all, f)
 		}
 	}
@@ -97,7 +97,8 @@ func Run(ctx context.Context, o Options) (Report, error) {
 			WithFix("name the folder that has the policies with -f")})
 	}
 	slices.Sort(report.Clusters)
-	report.Clusters, report.Counts.Objects = slices.Compact(report.Clusters), len(keys)
+	report.Clusters = slices.Compact(report.Clusters)
+	report.Counts.Objects = len(keys)
 	report.Findings = merge(all, len(sets))
 	return report, nil
 }
@@ -119,7 +120,7 @@ func merge(all []Finding, clusters int) []Finding {
 	merged := []Finding{}
 	for _, f := range sorted(all) {
 		if last := len(merged) - 1; last >= 0 && same(merged[last], f) {
-			merged[last].Clusters = slices.Concat(merged[last].Clusters, f.Clusters)
+			merged[last].Clusters = append(merged[last].Clusters, f.Clusters...)
 		} else {
 			merged = append(merged, f)
 		}

@@ -30,23 +30,31 @@ type markers struct {
 }
 
 func checkMarkers(ctx context.Context, o Options, sets []*gitops.Set) (markers, error) {
-	m := markers{named: map[objects.Key]bool{}, digestOf: map[objects.Key]objects.Origin{}, checkout: checkout.Read(o.Dir)}
+	m := markers{
+		named:    map[objects.Key]bool{},
+		digestOf: map[objects.Key]objects.Origin{},
+		checkout: checkout.Read(o.Dir),
+	}
+	origin := func(file string, line int) objects.Origin {
+		return objects.Origin{File: filepath.Join(o.Dir, file), Line: line}
+	}
 	add := func(severity Severity, file string, line int, why reason.Reason) {
-		m.findings = append(m.findings, Finding{Severity: severity, Origin: objects.Origin{File: filepath.Join(o.Dir, file), Line: line}, Reason: why})
+		m.findings = append(m.findings, Finding{Severity: severity, Origin: origin(file, line), Reason: why})
 	}
 	routes := routesOf(sets, m.checkout, o.CrossNamespaceMarkers)
 	result, err := automation.UpdateDir(ctx, o.Dir, automation.DirOptions{
 		AllFileTypes: true, DryRun: true,
 		Decide: func(_ context.Context, file string, g marker.Group) marker.Decision {
 			policy := commits.PolicyOf(g.Kind, g.Namespace, g.Policy)
-			if why, isDead := deadInAll(routes, filepath.Join(m.checkout.Prefix, file), policy); isDead {
+			if why, isDead := routes.dead(filepath.Join(m.checkout.Prefix, file), policy); isDead {
 				return marker.Decision{State: marker.Dead, Reason: why}
 			}
 			if g.Refusal.Code != "" && !g.Hold {
 				add(Warning, file, g.Markers[0].Line, g.Refusal)
 			}
-			if i := slices.IndexFunc(g.Markers, func(m marker.Marker) bool { return m.Part == marker.Digest }); i >= 0 && !g.Pinned {
-				m.digestOf[policy] = objects.Origin{File: filepath.Join(o.Dir, file), Line: g.Markers[i].Line}
+			digest := slices.IndexFunc(g.Markers, func(m marker.Marker) bool { return m.Part == marker.Digest })
+			if digest >= 0 && !g.Pinned {
+				m.digestOf[policy] = origin(file, g.Markers[digest].Line)
 			}
 			return marker.Decision{State: marker.Held}
 		},
@@ -67,35 +75,54 @@ func checkMarkers(ctx context.Context, o Options, sets []*gitops.Set) (markers, 
 	return m, nil
 }
 
+// clusterRoutes holds the routes of several clusters.
+type clusterRoutes struct {
+	// first answers for a policy that no cluster has.
+	first *commits.Routes
+	// byPolicy holds the routes of the clusters that have a policy. No other can serve its markers.
+	byPolicy map[objects.Key][]*commits.Routes
+}
+
 // routesOf returns the routes of the clusters that run an automation on this
 // repository, or of all if none does.
-func routesOf(sets []*gitops.Set, here checkout.Info, crossNamespace bool) []*commits.Routes {
-	var all, writing []*commits.Routes
+func routesOf(sets []*gitops.Set, here checkout.Info, crossNamespace bool) clusterRoutes {
+	var all, writing [][]objects.Entry
 	for _, set := range sets {
 		elsewhere := here.Elsewhere(set.Entries)
 		entries := slices.DeleteFunc(slices.Clone(set.Entries), func(e objects.Entry) bool { return elsewhere[e.Key] })
-		routes := commits.NewRoutes(entries, crossNamespace)
-		all = append(all, routes)
+		all = append(all, entries)
 		if slices.ContainsFunc(entries, func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation }) {
-			writing = append(writing, routes)
+			writing = append(writing, entries)
 		}
 	}
 	if writing == nil {
-		return all
+		writing = all
 	}
-	return writing
+	clusters := clusterRoutes{byPolicy: map[objects.Key][]*commits.Routes{}}
+	for _, entries := range writing {
+		routes := commits.NewRoutes(entries, crossNamespace)
+		if clusters.first == nil {
+			clusters.first = routes
+		}
+		for _, e := range entries {
+			if e.Key.Kind.Has(objects.IsPolicy) {
+				clusters.byPolicy[e.Key] = append(clusters.byPolicy[e.Key], routes)
+			}
+		}
+	}
+	return clusters
 }
 
-// deadInAll prefers the reason of a cluster that has the policy.
-func deadInAll(all []*commits.Routes, file string, policy objects.Key) (best reason.Reason, isDead bool) {
-	for _, routes := range all {
-		why, isDead := routes.Dead(file, policy)
-		if !isDead {
+// dead says why no cluster serves a marker, in the words of the first that has its policy.
+func (c clusterRoutes) dead(file string, policy objects.Key) (reason.Reason, bool) {
+	having := c.byPolicy[policy]
+	if len(having) == 0 {
+		return c.first.Dead(file, policy)
+	}
+	for _, routes := range having[1:] {
+		if _, isDead := routes.Dead(file, policy); !isDead {
 			return reason.Reason{}, false
 		}
-		if best.Code == "" || best.Code == reason.NoSuchPolicy && why.Code != reason.NoSuchPolicy {
-			best = why
-		}
 	}
-	return best, true
+	return having[0].Dead(file, policy)
 }

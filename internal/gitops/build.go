@@ -202,26 +202,17 @@ func (t *tree) try(b build, r reach, a attempt) (*build, *stageFailure) {
 	return &b, nil
 }
 
-// batchCount says into how many parts a build can be split, because its objects cannot affect one another.
+// batchCount says into how many parts a build is split at the first attempt.
 func (r reach) batchCount() uint32 {
 	const size = 100
 	count := 0
 	for _, f := range r.resources {
 		count += len(f.documents)
 	}
-	if count < 4*size || slices.ContainsFunc(r.kustomizations, (*kustomization).linksObjects) {
+	if count < 4*size {
 		return 1
 	}
 	return uint32(count / size)
-}
-
-// linksObjects reports whether k may carry a value or a name from one loaded object to another.
-//
-//nolint:staticcheck // Repositories still use vars.
-func (k *kustomization) linksObjects() bool {
-	spec := &k.spec
-	links := len(spec.Vars) + len(spec.Transformers) + len(spec.Configurations) + len(spec.Crds)
-	return links > 0 || slices.ContainsFunc(spec.Replacements, mayChangeLoadedKinds)
 }
 
 // batchOf keeps together the objects and patches of one name. The first batch has the

@@ -164,8 +164,11 @@ func layered(layers [][]feature) (repo, string) {
 
 // holdAgainstKustomize compares what is loaded with what the real program builds. It
 // returns that program's complaint if it builds nothing.
-func holdAgainstKustomize(t *testing.T, layers [][]feature) error {
+func holdAgainstKustomize(t *testing.T, layers [][]feature, fillers int) error {
 	files, top := layered(layers)
+	for i := range fillers {
+		files["0/all.yaml"] += policy(fmt.Sprint("filler-", i), "1.x")
+	}
 	files.enter(t)
 	var complaint bytes.Buffer
 	command := exec.Command("kustomize", "build", top)
@@ -200,10 +203,19 @@ func TestEachFieldIsAsInKustomize(t *testing.T) {
 	testpeer.Need(t, "kustomize")
 	for _, f := range features {
 		t.Run(f.field, func(t *testing.T) {
-			if err := holdAgainstKustomize(t, [][]feature{nil, {f}}); err != nil {
+			if err := holdAgainstKustomize(t, [][]feature{nil, {f}}, 0); err != nil {
 				t.Error(err)
 			}
 		})
+	}
+}
+
+func TestALargeBuildKeepsItsNameReferences(t *testing.T) {
+	testpeer.Need(t, "kustomize")
+	links := slices.IndexFunc(features, func(f feature) bool { return f.files["names.yaml"] != "" })
+	layers := [][]feature{{{field: "namePrefix", value: "a-"}, features[links]}}
+	if err := holdAgainstKustomize(t, layers, 400); err != nil {
+		t.Error(err)
 	}
 }
 
@@ -219,7 +231,11 @@ func TestGeneratedOverlaysAreAsInKustomize(t *testing.T) {
 					layers[i] = append(layers[i], features[random.IntN(len(features))])
 				}
 			}
-			if holdAgainstKustomize(t, layers) == nil {
+			fillers := 0
+			if seed%20 == 19 {
+				fillers = 400 // Enough for a build in batches.
+			}
+			if holdAgainstKustomize(t, layers, fillers) == nil {
 				compared++
 			}
 		})

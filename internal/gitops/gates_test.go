@@ -166,8 +166,8 @@ func TestAGateIsFoundHoweverItIsListed(t *testing.T) {
 			repo{"g.yaml": content}.enter(t)
 			set := load(t, ".")
 			wantClean(t, set, "ImageGate default/gate")
-			if err := set.Entries[0].Err; err != nil {
-				t.Error(err)
+			if got := fmt.Sprint(summary(set.Entries)); strings.Contains(got, "!") {
+				t.Error(got)
 			}
 		})
 	}

@@ -53,7 +53,7 @@ func BenchmarkBuild(b *testing.B) {
 		{"in batches", "secretGenerator: [{name: login, literals: [a=b]}]"},
 		{"whole", "configurations: [names.yaml]"},
 	} {
-		for _, apps := range []int{100, 1000} {
+		for _, apps := range []int{50, 500} {
 			b.Run(fmt.Sprint(overlay.name, "/", 2*apps), func(b *testing.B) {
 				var all strings.Builder
 				for i := range apps {

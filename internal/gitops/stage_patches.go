@@ -45,7 +45,7 @@ func (s *stage) inlinePatches(k *kustomization, patches []types.Patch) ([]types.
 			return nil, fmt.Errorf("a patch is refused: %w", err)
 		}
 		if s.scope == loadedKinds && mayChangeKind(patch) {
-			return nil, errNeedsAllKinds
+			return nil, errNeedsMore
 		}
 		if patch.Target != nil {
 			inlined = append(inlined, patch)
@@ -81,7 +81,7 @@ func (s *stage) selfTargeted(c chunk) (*types.Patch, error) {
 	inOtherBatch := s.batchOf(&document{kind: kind, name: name}) != s.batch
 	switch {
 	case isList && s.scope == loadedKinds:
-		return nil, errNeedsAllKinds
+		return nil, errNeedsMore
 	case isList:
 		return &types.Patch{Patch: string(c.text)}, nil
 	case kind == "" && slip != nil:

@@ -4,14 +4,14 @@ import (
 	"errors"
 	"regexp"
 	"slices"
+	"strings"
 
 	"sigs.k8s.io/kustomize/api/types"
-	"sigs.k8s.io/kustomize/kyaml/resid"
 	"sigs.k8s.io/yaml"
 )
 
-// errNeedsAllKinds ends an attempt that would succeed with another result than the whole build's.
-var errNeedsAllKinds = errors.New("it depends on kinds that are not loaded")
+// errNeedsMore ends an attempt that would succeed, but with another result than the whole build's.
+var errNeedsMore = errors.New("it depends on objects that the attempt leaves out")
 
 // narrow takes out of spec what would fail for the objects that the stage leaves out.
 func (s *stage) narrow(k *kustomization, spec *types.Kustomization) error {
@@ -22,15 +22,15 @@ func (s *stage) narrow(k *kustomization, spec *types.Kustomization) error {
 		return nil
 	}
 	if len(spec.Crds) > 0 {
-		return errNeedsAllKinds
+		return errNeedsMore
 	}
 	for _, entry := range spec.Configurations {
 		data, err := s.readYAML(s.resolve(k.dir, entry).path)
 		if err != nil {
 			return err
 		}
-		if configuresAcrossKinds(data) {
-			return errNeedsAllKinds
+		if s.breaksLinksOf(data) {
+			return errNeedsMore
 		}
 	}
 	spec.Replicas = nil
@@ -57,28 +57,31 @@ func mayChangeLoadedKinds(r types.ReplacementField) bool {
 	})
 }
 
-// configuresAcrossKinds reports whether a file of configurations gives a loaded kind
-// replicas, or a reference to the name of a kind that is not loaded.
-func configuresAcrossKinds(data []byte) bool {
+// breaksLinksOf reports whether a file of configurations gives a field that is read its
+// replicas, or the name of an object that may not be on the stage.
+func (s *stage) breaksLinksOf(configurations []byte) bool {
 	var config struct {
 		NameReference []struct {
 			Kind       string
-			FieldSpecs []resid.Gvk
+			FieldSpecs []types.FieldSpec
 		}
-		Replicas []resid.Gvk
+		Replicas []types.FieldSpec
 	}
-	if err := yaml.Unmarshal(data, &config); err != nil {
+	if err := yaml.Unmarshal(configurations, &config); err != nil {
 		return true // Kustomize will say what is wrong.
 	}
-	namesLoadedKind := func(specs []resid.Gvk) bool {
-		return slices.ContainsFunc(specs, func(spec resid.Gvk) bool { return mayBeLoaded(spec.Kind) })
-	}
 	for _, reference := range config.NameReference {
-		if !isLoaded(reference.Kind) && namesLoadedKind(reference.FieldSpecs) {
+		mayBeAbsent := s.batches > 1 || !isLoaded(reference.Kind)
+		if mayBeAbsent && slices.ContainsFunc(reference.FieldSpecs, mayBeRead) {
 			return true
 		}
 	}
-	return namesLoadedKind(config.Replicas)
+	return slices.ContainsFunc(config.Replicas, mayBeRead)
+}
+
+// mayBeRead passes over the reference that most repositories configure: that to a release's values.
+func mayBeRead(field types.FieldSpec) bool {
+	return mayBeLoaded(field.Kind) && !strings.HasPrefix(field.Path, "spec/valuesFrom")
 }
 
 var kindAsPath = regexp.MustCompile(`path["']?\s*:\s*["']?/kind\b`)

@@ -71,6 +71,20 @@ func TestABrokenGateIsNotPaperedOver(t *testing.T) {
 	}
 }
 
+func TestNothingIsCommittedWhileTheFilesCannotBeLoaded(t *testing.T) {
+	repo{"clusters/a/ks.yaml": appsKustomization, "apps/p.yaml": policy("a", "1.x")}.enter(t)
+	d, _ := open(t, DoorOptions{Follow: true}, ".")
+
+	repo{"clusters/b/ks.yaml": appsKustomization, "apps/g.yaml": gate("minimumAge: 1h")}.write(t)
+	if change, changed := d.reload(t.Context()); !changed || change.Block == nil || len(change.Gone) > 0 {
+		t.Errorf("change = %+v", change)
+	}
+	must(t, os.RemoveAll("clusters/b"))
+	if change, _ := d.reload(t.Context()); change.Block != nil || len(change.Put) != 1 {
+		t.Errorf("change = %+v", change)
+	}
+}
+
 func TestStatusesAndGenerationsOutliveTheProcess(t *testing.T) {
 	repo{"p.yaml": policy("a", "1.x")}.enter(t)
 	store, err := storage.Open(t.Context(), t.TempDir(), storage.Options{})

@@ -94,7 +94,9 @@ func (d *Door) cover(watcher *fsnotify.Watcher) (grew bool, err error) {
 	}
 	before := len(watcher.WatchList())
 	for dir := range wanted {
-		if addErr := watcher.Add(dir); addErr != nil && !errors.Is(addErr, fs.ErrNotExist) && !errors.Is(addErr, fs.ErrPermission) {
+		addErr := watcher.Add(dir)
+		isUnreadable := errors.Is(addErr, fs.ErrNotExist) || errors.Is(addErr, fs.ErrPermission)
+		if addErr != nil && !isUnreadable {
 			err = fmt.Errorf("cannot watch %s (on Linux, see fs.inotify.max_user_watches): %w", dir, addErr)
 		}
 	}

@@ -1,0 +1,74 @@
+package files
+
+import (
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+
+	"github.com/tagtide/tagtide/api/v1alpha1"
+	"github.com/tagtide/tagtide/internal/gitops"
+	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/reason"
+)
+
+// keepLastGood puts back into set the objects of old that an edit has broken or
+// hidden. A broken gate is not put back: it must block its policies.
+func (d *Door) keepLastGood(old, set *gitops.Set) {
+	if !d.follow {
+		return
+	}
+	faulty := map[string]bool{}
+	for _, p := range set.Problems {
+		faulty[p.File] = true
+	}
+	now := set.All()
+	faultsWhenSeen := map[objects.Key]map[string]bool{}
+	for key := range now {
+		faultsWhenSeen[key] = faulty
+	}
+	for key, last := range old.All() {
+		entry, isThere := now[key]
+		gate, isGate := entry.Object.(*v1alpha1.ImageGate)
+		why, isBroken := reason.Of(entry.Err)
+		switch {
+		case !isThere && isHidden(last, old.Built[key], faulty, d.faultsWhenSeen[key]):
+			now[key] = last
+			faultsWhenSeen[key] = d.faultsWhenSeen[key]
+			set.Built[key] = old.Built[key]
+		case isGate && entry.Err != nil:
+			if !reflect.DeepEqual(gate.Spec.PolicySelector, last.Object.(*v1alpha1.ImageGate).Spec.PolicySelector) {
+				gate.Spec.PolicySelector = nil // What it guarded before stays guarded.
+			}
+		case isBroken && last.Err == nil:
+			now[key] = last
+			kept := reason.New(why.Code, "%s keeps its last good form: %s", key, why)
+			set.Problems = append(set.Problems, gitops.Problem{Origin: objects.Origin{File: entry.Origin.File}, Reason: kept})
+		}
+	}
+	d.faultsWhenSeen = faultsWhenSeen
+	set.Problems = gitops.SortProblems(set.Problems)
+	set.Entries = nil
+	for _, key := range slices.SortedFunc(maps.Keys(now), objects.Key.Compare) {
+		if key.Kind.Has(objects.LookedUp) {
+			set.LookedUp[key] = now[key]
+		} else {
+			set.Entries = append(set.Entries, now[key])
+		}
+	}
+}
+
+// isHidden tells an object that a new problem hides from one that was removed.
+func isHidden(entry objects.Entry, wasBuilt bool, faulty, faultyWhenSeen map[string]bool) bool {
+	if _, err := os.Stat(entry.Origin.File); err != nil {
+		return false
+	}
+	for file := range faulty {
+		isNew := !faultyWhenSeen[file]
+		mayHideIt := wasBuilt || file == entry.Origin.File || gitops.IsKustomizationFile(file)
+		if isNew && mayHideIt {
+			return true
+		}
+	}
+	return false
+}
