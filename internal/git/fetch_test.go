@@ -236,7 +236,8 @@ func TestPickyServers(t *testing.T) {
 			server := testpeer.StartGitHTTP(t, localgit.Options{})
 			server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 				body, _ := io.ReadAll(r.Body)
-				if r.Body = io.NopCloser(bytes.NewReader(body)); r.Method == http.MethodPost && refuses(string(body)) {
+				r.Body = io.NopCloser(bytes.NewReader(body))
+				if r.Method == http.MethodPost && refuses(string(body)) {
 					http.Error(w, "no", http.StatusBadRequest)
 					return
 				}

@@ -146,14 +146,16 @@ func (x *packIndexer) scanObject(scanner *packfile.Scanner) error {
 		if err := x.inflateNext(scanner, &start, header.Length); err != nil {
 			return err
 		}
-		if _, o.size, err = readDeltaSizes(bytes.NewReader(start)); err != nil {
+		_, o.size, err = readDeltaSizes(bytes.NewReader(start))
+		if err != nil {
 			return err
 		}
 		// A delta counts as the larger of itself and its result.
 		if err := x.admitMore(header.Length, o.size); err != nil {
 			return err
 		}
-		if o.nextDelta, err = x.awaitBase(header); err != nil {
+		o.nextDelta, err = x.awaitBase(header)
+		if err != nil {
 			return err
 		}
 	} else {
