@@ -36,7 +36,7 @@ func (t *Tree) ChartVersion(ctx context.Context, name string) (chartName, versio
 // from [ChartOptions.Download].
 func (t *Tree) BuildChart(ctx context.Context, name string, o ChartOptions) (*Chart, error) {
 	name = confined(name)
-	resolver := newDependencyResolver(t, o.Download)
+	resolver := newDependencyResolver(t, o)
 	c, err := resolver.local(ctx, name)
 	if err != nil {
 		return nil, err

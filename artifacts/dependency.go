@@ -53,9 +53,9 @@ func inRange(versions, version string) bool {
 	return err == nil && constraint.Check(parsed)
 }
 
-func newDependencyResolver(t *Tree, download func(repository, name, version string) ([]byte, error)) *dependencyResolver {
+func newDependencyResolver(t *Tree, o ChartOptions) *dependencyResolver {
 	return &dependencyResolver{
-		tree: t, download: download, locals: map[string]*looseChart{}, downloads: map[requirement]*looseChart{},
+		tree: t, download: o.Download, locals: map[string]*looseChart{}, downloads: map[requirement]*looseChart{},
 	}
 }
 
@@ -153,7 +153,8 @@ func (r *dependencyResolver) chooseLocal(
 	case c.Name() != wanted.name:
 		return nil, fmt.Errorf("the chart at '%s' is named '%s'; correct the dependency's name", name, c.Name())
 	}
-	return nil, fmt.Errorf("the chart at '%s' has version %s, which is outside %q", name, c.Metadata.Version, wanted.versions)
+	return nil, fmt.Errorf("the chart at '%s' has version %s, which is outside %q",
+		name, c.Metadata.Version, wanted.versions)
 }
 
 func (r *dependencyResolver) remote(wanted requirement) (*looseChart, error) {

@@ -217,7 +217,8 @@ func (c *filteredCopy) countLinked(name string, n *node, verdict ignore.Verdict)
 func (c *filteredCopy) omit(name string, gap *node) error {
 	omission := Omission{Name: name, Why: gap.why}
 	if len(c.omissions) == maxOmissions {
-		return reason.New(reason.ArtifactTooLarge, "more than %d paths cannot be packed, such as %s", maxOmissions, omission).
+		return reason.New(reason.ArtifactTooLarge,
+			"more than %d paths cannot be packed, such as %s", maxOmissions, omission).
 			WithFix("leave them out with an ignore rule").Err(nil)
 	}
 	c.omissions = append(c.omissions, omission)

@@ -38,7 +38,8 @@ type OCIArtifact struct {
 	// Layers has at least one layer, and Annotations are those of its manifest.
 	Layers      []registry.Descriptor
 	Annotations map[string]string
-	// LeftOut lists the other layers of the media type that was asked for.
+	// LeftOut lists the other layers of the media type that was asked for, and
+	// the other manifests of an index that are for no platform.
 	LeftOut []Omission
 }
 
@@ -67,20 +68,23 @@ func InspectOCI(
 				"%s has more than %d manifests, or more than %d layers in one", subject, maxManifests, maxLayers).
 				WithFix("push its files as one archive").Err(nil)
 		}
-		preferred := preferredManifest(m.Manifests)
+		isRead, preferred := chosen.Digest == m.Digest, preferredManifest(m.Manifests)
 		for j, listed := range m.Manifests {
 			child, err := remote.Manifest(ctx, listed.Digest)
 			if err != nil {
 				return OCIArtifact{}, err
 			}
 			a.Manifests = append(a.Manifests, child)
-			if chosen.Digest == m.Digest && j == preferred {
+			switch {
+			case isRead && j == preferred:
 				chosen = child
+			case isRead && listed.Platform == nil && child.Subject == nil:
+				a.LeftOut = append(a.LeftOut, Omission{Name: listed.Digest, Why: "another manifest of the index"})
 			}
 		}
 	}
-	a.Annotations = chosen.Annotations
-	a.Layers, a.LeftOut = selectLayers(chosen.Layers, mediaType)
+	layers, others := selectLayers(chosen.Layers, mediaType)
+	a.Layers, a.Annotations, a.LeftOut = layers, chosen.Annotations, append(a.LeftOut, others...)
 	if len(a.Layers) == 0 {
 		return OCIArtifact{}, noLayer(subject, mediaType, chosen.Layers)
 	}

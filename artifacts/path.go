@@ -32,7 +32,8 @@ func localPath(name string) (string, error) {
 
 func checkPathSize(name string) error {
 	if strings.Count(name, "/") > maxPathDepth {
-		return reason.New(reason.ArtifactTooLarge, "path %.60q… is more than %d directories deep", name, maxPathDepth).
+		return reason.New(reason.ArtifactTooLarge,
+			"path %.60q… is more than %d directories deep", name, maxPathDepth).
 			WithFix("move it up").Err(nil)
 	}
 	if len(name) > maxPathBytes {

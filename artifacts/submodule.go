@@ -63,7 +63,8 @@ func (s submodule) remote(parent gitremote.Remote, depth int) (gitremote.Remote,
 		target, err = url.Parse(scpForm.ReplaceAllString(s.url, "ssh://$1/$2"))
 	}
 	if err != nil || !git.IsRemote(target) {
-		why := reason.New(reason.InvalidSubmodule, "its URL %q is not relative, http, https or ssh", transport.Redact(s.url))
+		why := reason.New(reason.InvalidSubmodule,
+			"its URL %q is not relative, http, https or ssh", transport.Redact(s.url))
 		return parent, why.WithFix("change it in .gitmodules").Err(nil)
 	}
 	child := parent

@@ -165,7 +165,8 @@ func (m *Matcher) spend(ctx context.Context, elements []string) error {
 	m.debt += len(elements)
 	if m.debt > freeTries {
 		return reason.New(reason.ArtifactTooLarge,
-			"more than %d ignore rules have to be tried on each path, as on %.200q", triesPerPath, path.Join(elements...)).
+			"more than %d ignore rules have to be tried on each path, as on %.200q",
+			triesPerPath, path.Join(elements...)).
 			WithFix("use fewer rules with wildcards").Err(nil)
 	}
 	if ctx.Err() != nil {

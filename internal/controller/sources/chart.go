@@ -37,7 +37,8 @@ type chartSource struct {
 }
 
 func sourceKey(obj *sourcev1.HelmChart) objects.Key {
-	return objects.Key{Kind: objects.Kind(obj.Spec.SourceRef.Kind), Namespace: obj.Namespace, Name: obj.Spec.SourceRef.Name}
+	ref := obj.Spec.SourceRef
+	return objects.Key{Kind: objects.Kind(ref.Kind), Namespace: obj.Namespace, Name: ref.Name}
 }
 
 // helmRepositoryOf returns nil if the chart's source is missing or of another kind.
@@ -57,7 +58,8 @@ func (s *chartSource) admit(ctx context.Context) (string, error) {
 	}
 	key := sourceKey(s.obj)
 	if key.Kind != objects.HelmRepository && key.Kind != objects.GitRepository && key.Kind != objects.Bucket {
-		return "", fetchStalled("UnsupportedSourceKind", fmt.Errorf("unsupported source kind '%s'; use HelmRepository, GitRepository or Bucket", key.Kind))
+		return "", fetchStalled("UnsupportedSourceKind",
+			fmt.Errorf("unsupported source kind '%s'; use HelmRepository, GitRepository or Bucket", key.Kind))
 	}
 	if !s.run.Await(key) {
 		return "", engine.ErrWaiting
@@ -65,10 +67,12 @@ func (s *chartSource) admit(ctx context.Context) (string, error) {
 	var found bool
 	s.source, found = s.run.Get(key)
 	if !found {
-		return "", fetchFailed("SourceUnavailable", fmt.Errorf("failed to get source: %s not found; create it, or correct spec.sourceRef", key))
+		return "", fetchFailed("SourceUnavailable",
+			fmt.Errorf("failed to get source: %s not found; create it, or correct spec.sourceRef", key))
 	}
 	if s.source.Err != nil {
-		return "", fetchFailed("SourceUnavailable", fmt.Errorf("failed to get source: %s is invalid: %w", key, s.source.Err))
+		return "", fetchFailed("SourceUnavailable",
+			fmt.Errorf("failed to get source: %s is invalid: %w", key, s.source.Err))
 	}
 	var origin string
 	repo, _ := s.source.Object.(*sourcev1.HelmRepository)
@@ -82,18 +86,21 @@ func (s *chartSource) admit(ctx context.Context) (string, error) {
 	if repo != nil {
 		origin = helmAdmission(repo)
 	}
-	s.sourceAdmitted = isOCI(repo) || s.artifact != nil && origin != "" && s.artifact.Admission == origin
+	artifactAdmitted := s.artifact != nil && origin != "" && s.artifact.Admission == origin
+	s.sourceAdmitted = isOCI(repo) || artifactAdmitted
 	return fingerprint(key, origin, s.obj.Spec.Chart, verifierIDs(s.signature, s.provenance)), nil
 }
 
 func (s *chartSource) loadKeys(ctx context.Context) (err error) {
 	if spec := s.obj.Spec.Verify; spec != nil {
-		if s.signature, err = s.opts.Credentials.Verifier(ctx, s.run, s.obj.Namespace, credentials.ChartTrust(spec)); err != nil {
+		s.signature, err = s.opts.Credentials.Verifier(ctx, s.run, s.obj.Namespace, credentials.ChartTrust(spec))
+		if err != nil {
 			return err
 		}
 	}
 	if secret, ok := s.obj.Annotations[v1alpha1.ProvenanceSecretAnnotation]; ok {
-		s.provenance, err = s.opts.Credentials.Verifier(ctx, s.run, s.obj.Namespace, credentials.Trust{Provider: string(verify.ProviderHelm), Secret: secret})
+		trust := credentials.Trust{Provider: string(verify.ProviderHelm), Secret: secret}
+		s.provenance, err = s.opts.Credentials.Verifier(ctx, s.run, s.obj.Namespace, trust)
 	}
 	return err
 }
@@ -108,7 +115,8 @@ func (s *chartSource) fetch(ctx context.Context) (v *storedVersion, err error) {
 		s.obj.Status.ObservedSourceArtifactRevision = s.artifact.Revision
 	} else if !isOCI(repo) {
 		ref := s.obj.Spec.SourceRef
-		return nil, fail(status.Pending, "NoSourceArtifact", fmt.Errorf("no artifact available for %s source '%s'", ref.Kind, ref.Name), sourcev1.FetchFailedCondition)
+		missing := fmt.Errorf("no artifact available for %s source '%s'", ref.Kind, ref.Name)
+		return nil, fail(status.Pending, "NoSourceArtifact", missing, sourcev1.FetchFailedCondition)
 	}
 	if repo != nil {
 		v, err = s.fromRepository(ctx, repo)
@@ -122,7 +130,8 @@ func (s *chartSource) fetch(ctx context.Context) (v *storedVersion, err error) {
 // version is not noticed until the object changes.
 func (s *chartSource) inputs(name string) string {
 	spec := &s.obj.Spec
-	return fingerprint(name, s.obj.Generation, spec.SourceRef, spec.Chart, spec.ValuesFiles, spec.IgnoreMissingValuesFiles, verifierIDs(s.signature, s.provenance))
+	return fingerprint(name, s.obj.Generation, spec.SourceRef, spec.Chart,
+		spec.ValuesFiles, spec.IgnoreMissingValuesFiles, verifierIDs(s.signature, s.provenance))
 }
 
 // options says what to make of a chart of this version, and returns the revision
@@ -130,7 +139,8 @@ func (s *chartSource) inputs(name string) string {
 // upgrade the Helm release.
 func (s *chartSource) options(chartVersion string) (o artifacts.ChartOptions, revision string, err error) {
 	var build []string
-	if s.obj.Spec.ReconcileStrategy == sourcev1.ReconcileStrategyRevision && s.source.Key.Kind != objects.HelmRepository {
+	byRevision := s.obj.Spec.ReconcileStrategy == sourcev1.ReconcileStrategyRevision
+	if byRevision && s.source.Key.Kind != objects.HelmRepository {
 		hash := s.artifact.Revision[strings.LastIndexAny(s.artifact.Revision, ":/")+1:]
 		build = append(build, hash[:min(len(hash), 12)])
 	}

@@ -16,7 +16,8 @@ import (
 // fromTree builds a chart out of a GitRepository's or a Bucket's artifact.
 func (s *chartSource) fromTree(ctx context.Context) (*storedVersion, error) {
 	if s.signature != nil || s.provenance != nil {
-		return nil, chartUnverified(errors.New("only a chart from a HelmRepository has a signature or provenance; verify its source instead"))
+		return nil, chartUnverified(errors.New(
+			"only a chart from a HelmRepository has a signature or provenance; verify its source instead"))
 	}
 	source := fingerprint(s.artifact.Revision, s.artifact.Blob, s.obj.Spec.ReconcileStrategy)
 	if s.held != nil && s.held.Source == source && s.builtFrom(s.inputs(s.held.ChartName)) {
@@ -128,9 +129,12 @@ func (s *chartSource) dependencies(ctx context.Context) func(url, name, version 
 
 // repositoryAt returns the HelmRepository for url, which is made up if need be,
 // and its index if that is stored.
-func (s *chartSource) repositoryAt(ctx context.Context, url string) (*sourcev1.HelmRepository, *catalog.Version, error) {
+func (s *chartSource) repositoryAt(
+	ctx context.Context, url string,
+) (*sourcev1.HelmRepository, *catalog.Version, error) {
 	for _, entry := range s.run.List(objects.HelmRepository, s.obj.Namespace) {
-		if repo := entry.Object.(*sourcev1.HelmRepository); entry.Err == nil && strings.TrimRight(repo.Spec.URL, "/") == url {
+		repo := entry.Object.(*sourcev1.HelmRepository)
+		if entry.Err == nil && strings.TrimRight(repo.Spec.URL, "/") == url {
 			_, artifact, err := s.sourceRecord(ctx, entry)
 			if artifact != nil && artifact.Admission != helmAdmission(repo) {
 				artifact = nil
@@ -138,7 +142,10 @@ func (s *chartSource) repositoryAt(ctx context.Context, url string) (*sourcev1.H
 			return repo, artifact, err
 		}
 	}
-	repo := &sourcev1.HelmRepository{ObjectMeta: metav1.ObjectMeta{Namespace: s.obj.Namespace}, Spec: sourcev1.HelmRepositorySpec{URL: url}}
+	repo := &sourcev1.HelmRepository{
+		ObjectMeta: metav1.ObjectMeta{Namespace: s.obj.Namespace},
+		Spec:       sourcev1.HelmRepositorySpec{URL: url},
+	}
 	if strings.HasPrefix(url, sourcev1.OCIRepositoryPrefix) {
 		repo.Spec.Type = sourcev1.HelmRepositoryTypeOCI
 	}

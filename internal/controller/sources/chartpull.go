@@ -20,10 +20,13 @@ import (
 
 // openRepository returns the way to a HelmRepository's charts. Its index comes
 // from artifact, or from upstream if that is nil.
-func (j *job) openRepository(ctx context.Context, repo *sourcev1.HelmRepository, artifact *catalog.Version) (artifacts.ChartRepository, error) {
+func (j *job) openRepository(
+	ctx context.Context, repo *sourcev1.HelmRepository, artifact *catalog.Version,
+) (artifacts.ChartRepository, error) {
 	r := artifacts.ChartRepository{URL: repo.Spec.URL, Limits: j.opts.Limits}
 	if isOCI(repo) && !strings.HasPrefix(r.URL, sourcev1.OCIRepositoryPrefix) {
-		return r, fetchStalled(sourcev1.URLInvalidReason, fmt.Errorf("invalid OCI registry URL: %s; start it with oci://", transport.Redact(r.URL)))
+		return r, fetchStalled(sourcev1.URLInvalidReason,
+			fmt.Errorf("invalid OCI registry URL: %s; start it with oci://", transport.Redact(r.URL)))
 	}
 	login, err := j.opts.Credentials.HelmRepository(ctx, j.run, repo)
 	if err != nil {
@@ -73,7 +76,7 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 	if err != nil {
 		return nil, err
 	}
-	evidence, provenance, err := s.verify(step, r, download.Entry, download)
+	evidence, provenance, err := s.verify(step, r, download)
 	if err != nil {
 		return nil, chartUnverified(err)
 	}
@@ -98,7 +101,7 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 		v.Chart.Provenance, err = s.putBytes(ctx, provenance)
 	}
 	if download.Remote != nil {
-		err = s.mirrorChart(ctx, v, download, download.Entry.Version, evidence)
+		err = s.mirrorChart(ctx, v, download, evidence)
 	}
 	return v, err
 }
@@ -114,7 +117,9 @@ func remoteOf(r artifacts.ChartRepository, c registry.ChartVersion) *registry.Re
 
 // verify checks the bytes that were downloaded, never a tag. It also returns the
 // provenance file that it fetched, if any.
-func (s *chartSource) verify(ctx context.Context, r artifacts.ChartRepository, c registry.ChartVersion, d artifacts.ChartDownload) (evidence []verify.Evidence, provenance []byte, err error) {
+func (s *chartSource) verify(
+	ctx context.Context, r artifacts.ChartRepository, d artifacts.ChartDownload,
+) (evidence []verify.Evidence, provenance []byte, err error) {
 	for _, verifier := range []*verify.Verifier{s.signature, s.provenance} {
 		var e verify.Evidence
 		switch {
@@ -123,9 +128,12 @@ func (s *chartSource) verify(ctx context.Context, r artifacts.ChartRepository, c
 		case d.Remote != nil:
 			e, err = s.checkSignature(ctx, verifier, d.Remote, d.OCI.Manifests[0].Digest)
 		case verifier == s.signature:
-			err = errors.New("spec.verify needs a chart in an OCI registry; for an HTTP repository, use the annotation tagtide.io/provenance-secret")
+			err = errors.New("spec.verify needs a chart in an OCI registry; " +
+				"for an HTTP repository, use the annotation tagtide.io/provenance-secret")
 		default:
-			if provenance, err = r.HTTP.Provenance(ctx, c); err == nil || errors.Is(err, registry.ErrNotFound) {
+			c := d.Entry
+			provenance, err = r.HTTP.Provenance(ctx, c)
+			if err == nil || errors.Is(err, registry.ErrNotFound) {
 				e, err = verifier.VerifyChart(c.Name, c.Version, digest.FromBytes(d.Archive).String(), provenance)
 			}
 		}
@@ -138,7 +146,9 @@ func (s *chartSource) verify(ctx context.Context, r artifacts.ChartRepository, c
 }
 
 // mirrorChart keeps the upstream form of an OCI chart, even where v is repackaged.
-func (s *chartSource) mirrorChart(ctx context.Context, v *storedVersion, d artifacts.ChartDownload, chartVersion string, evidence []verify.Evidence) (err error) {
+func (s *chartSource) mirrorChart(
+	ctx context.Context, v *storedVersion, d artifacts.ChartDownload, evidence []verify.Evidence,
+) (err error) {
 	layer, upstream := v.Blob, d.OCI.Layers[0].Digest
 	repackaged := layer.Digest != upstream
 	if repackaged {
@@ -149,7 +159,7 @@ func (s *chartSource) mirrorChart(ctx context.Context, v *storedVersion, d artif
 	}
 	m := s.mirror(d.Remote)
 	m.remember(upstream, layer)
-	v.Manifests, err = m.copy(ctx, d.OCI, strings.ReplaceAll(chartVersion, "+", "_"), evidence)
+	v.Manifests, err = m.copy(ctx, d.OCI, strings.ReplaceAll(d.Entry.Version, "+", "_"), evidence)
 	if err == nil && !repackaged {
 		v.Chart.Provenance = m.stored(d.Provenance.Digest)
 	}

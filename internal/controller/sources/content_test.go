@@ -217,6 +217,18 @@ func TestUnusedLayersAreNamed(t *testing.T) {
 	wantFiles(t, r.ready(obj, "latest@"+image.Digest), "first")
 	r.want(obj, "Ready=True/Succeeded", digest.FromBytes(tarOf("second")).String())
 	r.wantEvents(obj, "NewArtifact", "ContentLeftOut")
+
+	other := publishRaw(t, remoteAt(peer, "config"), "other", tarOf("other"))
+	publishIndex(t, remoteAt(peer, "config"), image, other)
+	r.pass()
+	r.want(obj, "Ready=True/Succeeded", other.Digest)
+}
+
+// publishIndex pushes an index as "latest".
+func publishIndex(t *testing.T, remote *registry.Remote, manifests ...registry.Descriptor) registry.Descriptor {
+	return must(remote.PushManifest(t.Context(), "latest", must(json.Marshal(map[string]any{
+		"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json", "manifests": manifests,
+	}))))
 }
 
 func TestIndexWithoutAmd64(t *testing.T) {
@@ -226,10 +238,7 @@ func TestIndexWithoutAmd64(t *testing.T) {
 	attestation.Platform = &registry.Platform{OS: "unknown", Architecture: "unknown"}
 	arm := publishRaw(t, remote, "arm", tarOf("arm"))
 	arm.Platform = &registry.Platform{OS: "linux", Architecture: "arm64"}
-	index := must(remote.PushManifest(t.Context(), "latest", must(json.Marshal(map[string]any{
-		"schemaVersion": 2, "mediaType": "application/vnd.oci.image.index.v1+json",
-		"manifests": []registry.Descriptor{attestation, arm},
-	}))))
+	index := publishIndex(t, remote, attestation, arm)
 	obj := ociRepository("config", peer, "config", sourcev1.OCIRepositoryRef{})
 	r.pass(obj)
 	wantFiles(t, r.ready(obj, "latest@"+index.Digest), "arm")

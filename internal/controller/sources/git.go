@@ -40,13 +40,15 @@ func gitRef(obj *sourcev1.GitRepository) gitremote.Ref {
 func (s *gitSource) admit(ctx context.Context) (admission string, err error) {
 	if u, err := url.Parse(s.obj.Spec.URL); err != nil || u.Host == "" {
 		return "", fetchStalled(sourcev1.URLInvalidReason,
-			fmt.Errorf("failed to parse url '%s'; write it as https://host/path or ssh://user@host/path", transport.Redact(s.obj.Spec.URL)))
+			fmt.Errorf("failed to parse url '%s'; write it as https://host/path or ssh://user@host/path",
+				transport.Redact(s.obj.Spec.URL)))
 	}
 	spec := s.obj.Spec.Verification
 	if spec == nil {
 		return fingerprint(slowhash.URL(s.obj.Spec.URL)), nil
 	}
-	if s.verifier, err = s.opts.Credentials.GitVerifier(ctx, s.run, s.obj.Namespace, spec.SecretRef.Name); err != nil {
+	s.verifier, err = s.opts.Credentials.GitVerifier(ctx, s.run, s.obj.Namespace, spec.SecretRef.Name)
+	if err != nil {
 		return "", verifyFailed(sourcev1.VerificationError, fmt.Errorf("public keys secret error: %w", err))
 	}
 	return fingerprint(slowhash.URL(s.obj.Spec.URL), s.verifier.ID(), spec.GetMode()), nil
@@ -59,7 +61,8 @@ func (s *gitSource) fetch(ctx context.Context) (*storedVersion, error) {
 	}
 	remote, err := s.opts.Credentials.GitRepository(ctx, s.run, s.obj)
 	if err != nil {
-		if errors.Is(err, credentials.ErrProviderConfig) && spec.SecretRef == nil && spec.Provider == sourcev1.GitProviderGitHub {
+		lacksGitHubApp := spec.SecretRef == nil && spec.Provider == sourcev1.GitProviderGitHub
+		if lacksGitHubApp && errors.Is(err, credentials.ErrProviderConfig) {
 			return nil, fetchStalled(sourcev1.InvalidProviderConfigurationReason, err)
 		}
 		return nil, loginFailed(err)
@@ -113,7 +116,8 @@ func (s *gitSource) inputs(tagObject string) string {
 			included = append(included, omission.Name)
 		}
 	}
-	return fingerprint(spec.Reference, tagObject, spec.Ignore, spec.RecurseSubmodules, spec.SparseCheckout, spec.Include, included)
+	return fingerprint(spec.Reference, tagObject, spec.Ignore,
+		spec.RecurseSubmodules, spec.SparseCheckout, spec.Include, included)
 }
 
 func subjectOf(commit artifacts.GitCommit) string {
@@ -155,7 +159,8 @@ func (s *gitSource) verify(commit artifacts.GitCommit, v *storedVersion) error {
 	if spec.VerifyHEAD() {
 		evidence, err := s.verifier.VerifyCommit(commit.RawCommit)
 		if err != nil {
-			return verifyFailed("InvalidCommitSignature", fmt.Errorf("signature verification of commit '%s' failed: %w", commit.Commit, err))
+			return verifyFailed("InvalidCommitSignature",
+				fmt.Errorf("signature verification of commit '%s' failed: %w", commit.Commit, err))
 		}
 		signers = append(signers, "commit "+evidence.String())
 		v.Signature += fmt.Sprintf("\n\t- commit '%s' with key '%s'", commit.Commit, evidence.Signer)
@@ -167,9 +172,12 @@ func (s *gitSource) verify(commit artifacts.GitCommit, v *storedVersion) error {
 func (s *gitSource) verifyTag(commit artifacts.GitCommit) (verify.Evidence, error) {
 	ref := gitRef(s.obj)
 	name, byName := strings.CutPrefix(commit.Name, "refs/tags/")
-	if isTag := ref.Commit == "" && (byName || ref.Name == "" && ref.Tag+ref.SemVer != ""); !isTag {
+	byTagOrRange := ref.Name == "" && ref.Tag+ref.SemVer != ""
+	isTag := ref.Commit == "" && (byName || byTagOrRange)
+	if !isTag {
 		return verify.Evidence{}, fail(status.Stall, "InvalidVerificationMode",
-			errors.New("cannot verify tag object's signature if a tag reference is not specified; set spec.ref to a tag, or verify.mode to HEAD"),
+			errors.New("cannot verify tag object's signature if a tag reference is not specified; "+
+				"set spec.ref to a tag, or verify.mode to HEAD"),
 			sourcev1.SourceVerifiedCondition)
 	}
 	evidence, err := s.verifier.VerifyTag(commit.RawTag, name)
@@ -178,10 +186,12 @@ func (s *gitSource) verifyTag(commit artifacts.GitCommit) (verify.Evidence, erro
 		err = fmt.Errorf("it does not point directly to commit %s", commit.Commit)
 	}
 	if why, _ := reason.Of(err); why.Code == reason.Unsigned {
-		return evidence, verifyFailed("InvalidGitObject", fmt.Errorf("cannot verify signature of tag '%s': %w", name, err))
+		return evidence, verifyFailed("InvalidGitObject",
+			fmt.Errorf("cannot verify signature of tag '%s': %w", name, err))
 	}
 	if err != nil {
-		return evidence, verifyFailed("InvalidTagSignature", fmt.Errorf("signature verification of tag '%s' failed: %w", name, err))
+		return evidence, verifyFailed("InvalidTagSignature",
+			fmt.Errorf("signature verification of tag '%s' failed: %w", name, err))
 	}
 	return evidence, nil
 }

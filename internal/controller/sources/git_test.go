@@ -48,7 +48,7 @@ func TestGitReferences(t *testing.T) {
 		{gitRef{SemVer: "1.x", Branch: "main"}, "v1.1.0@sha1:" + two, "one two"},
 		{gitRef{Name: "refs/pull/1/head", Tag: "v1.0.0"}, "refs/pull/1/head@sha1:" + two, "one two"},
 		{gitRef{Name: "refs/tags/v1.1.0"}, "refs/tags/v1.1.0@sha1:" + two, "one two"},
-		{gitRef{Commit: one, Name: "refs/pull/1/head"}, "sha1:" + one, "one"},
+		{gitRef{Commit: one, Name: "refs/pull/1/head"}, "refs/pull/1/head@sha1:" + one, "one"},
 		{gitRef{Commit: two, Branch: "main"}, "main@sha1:" + two, "one two"},
 		{onMain, "main@sha1:" + three, "three two"},
 	} {

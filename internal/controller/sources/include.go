@@ -23,7 +23,8 @@ type include struct {
 
 func includedKeys(obj *sourcev1.GitRepository) (keys []objects.Key) {
 	for _, in := range obj.Spec.Include {
-		keys = append(keys, objects.Key{Kind: objects.GitRepository, Namespace: obj.Namespace, Name: in.GitRepositoryRef.Name})
+		name := in.GitRepositoryRef.Name
+		keys = append(keys, objects.Key{Kind: objects.GitRepository, Namespace: obj.Namespace, Name: name})
 	}
 	return keys
 }
@@ -37,7 +38,8 @@ func (s *gitSource) findIncludes(ctx context.Context) error {
 	// A circle would wait for itself, and then grow with every run.
 	for _, key := range keys {
 		if s.reaches(key, map[objects.Key]bool{}) {
-			return unavailable(status.Stall, "IncludeCycle", "include '%s' leads back to this GitRepository; remove one of the includes", key.Name)
+			return unavailable(status.Stall, "IncludeCycle",
+				"include '%s' leads back to this GitRepository; remove one of the includes", key.Name)
 		}
 	}
 	if !s.run.Await(keys...) {
@@ -46,7 +48,8 @@ func (s *gitSource) findIncludes(ctx context.Context) error {
 	for i, key := range keys {
 		entry, ok := s.run.Get(key)
 		if !ok {
-			return unavailable(status.Pending, "NotFound", "could not get resource for include '%s': no such GitRepository in this namespace", key.Name)
+			return unavailable(status.Pending, "NotFound",
+				"could not get resource for include '%s': no such GitRepository in this namespace", key.Name)
 		}
 		record, current, err := s.sourceRecord(ctx, entry)
 		if err != nil {
@@ -93,7 +96,8 @@ func (s *gitSource) copyIncludes(ctx context.Context, tree *artifacts.Tree) erro
 			if why, _ := reason.Of(err); why.Code == reason.UnsafePath {
 				cause = "IllegalPath"
 			}
-			err = fmt.Errorf("failed to copy '%s' include from '%s' to '%s': %w", in.GitRepositoryRef.Name, in.GetFromPath(), in.GetToPath(), err)
+			err = fmt.Errorf("failed to copy '%s' include from '%s' to '%s': %w",
+				in.GitRepositoryRef.Name, in.GetFromPath(), in.GetToPath(), err)
 			return fail(status.Fail, cause, err, sourcev1.StorageOperationFailedCondition)
 		}
 	}

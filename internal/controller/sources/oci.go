@@ -32,11 +32,13 @@ func ociRepositoryOf(url string) (registry.Repository, error) {
 }
 
 func (s *ociSource) admit(ctx context.Context) (admission string, err error) {
-	if s.repository, err = ociRepositoryOf(s.obj.Spec.URL); err != nil {
+	s.repository, err = ociRepositoryOf(s.obj.Spec.URL)
+	if err != nil {
 		return "", fetchStalled(sourcev1.URLInvalidReason, fmt.Errorf("spec.url: %w", err))
 	}
 	if spec := s.obj.Spec.Verify; spec != nil {
-		if s.verifier, err = s.opts.Credentials.Verifier(ctx, s.run, s.obj.Namespace, credentials.OCITrust(spec)); err != nil {
+		s.verifier, err = s.opts.Credentials.Verifier(ctx, s.run, s.obj.Namespace, credentials.OCITrust(spec))
+		if err != nil {
 			return "", s.unverified(err)
 		}
 	}
@@ -44,7 +46,8 @@ func (s *ociSource) admit(ctx context.Context) (admission string, err error) {
 }
 
 func (s *ociSource) unverified(err error) error {
-	return verifyFailed(sourcev1.VerificationError, fmt.Errorf("failed to verify the signature using provider '%s': %w", s.obj.Spec.Verify.Provider, err))
+	return verifyFailed(sourcev1.VerificationError,
+		fmt.Errorf("failed to verify the signature using provider '%s': %w", s.obj.Spec.Verify.Provider, err))
 }
 
 func (s *ociSource) fetch(ctx context.Context) (*storedVersion, error) {
@@ -230,7 +233,8 @@ func (s *ociSource) describe(v *storedVersion, annotations map[string]string) {
 	v.Metadata = annotations
 	v.Message = fmt.Sprintf("stored artifact for digest '%s'", v.Revision)
 	v.Event = fmt.Sprintf("stored artifact with revision '%s' from '%s'", v.Revision, s.obj.Spec.URL)
-	if source, revision := annotations[ocispec.AnnotationSource], annotations[ocispec.AnnotationRevision]; source != "" && revision != "" {
+	source, revision := annotations[ocispec.AnnotationSource], annotations[ocispec.AnnotationRevision]
+	if source != "" && revision != "" {
 		v.Event += fmt.Sprintf(", origin source '%s', origin revision '%s'", source, revision)
 	}
 }

@@ -66,10 +66,12 @@ func New(o Options) (*Controller, error) {
 	c := &Controller{}
 	if o.DryRun {
 		var err error
-		if c.scratch, err = os.MkdirTemp("", "tagtide-dry-run-"); err != nil {
+		c.scratch, err = os.MkdirTemp("", "tagtide-dry-run-")
+		if err != nil {
 			return nil, err
 		}
-		if o.Store, err = storage.Open(context.Background(), c.scratch, storage.Options{}); err != nil {
+		o.Store, err = storage.Open(context.Background(), c.scratch, storage.Options{})
+		if err != nil {
 			return nil, errors.Join(err, os.RemoveAll(c.scratch))
 		}
 		o.Catalog, o.GitCacheDir = catalog.New(o.Store, catalog.Options{Keep: 1, Log: o.Log}), ""
@@ -130,6 +132,7 @@ func (c *Controller) Forget(key objects.Key) {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	if err := c.opts.Catalog.Retire(ctx, key); err != nil {
-		c.opts.Log.Warn("cannot retire the artifacts of a deleted object; collection will drop them", key.Attr(), "error", err)
+		c.opts.Log.Warn("cannot retire the artifacts of a deleted object; collection will drop them",
+			key.Attr(), "error", err)
 	}
 }

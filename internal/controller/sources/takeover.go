@@ -49,7 +49,8 @@ func (c *Controller) Adopt(ctx context.Context, e objects.Entry, client *http.Cl
 	}
 	v := &storedVersion{Version: catalog.Version{File: path.Base(foreign.Path)}}
 	v.inherit(e.Object, foreign)
-	if v.Blob, err = c.put(ctx, func(w io.Writer) error { return c.download(ctx, client, foreign, w) }); err != nil {
+	v.Blob, err = c.put(ctx, func(w io.Writer) error { return c.download(ctx, client, foreign, w) })
+	if err != nil {
 		return fmt.Errorf("copying the artifact of %s: %w", e.Key, err)
 	}
 	record.Add(v.encode())
@@ -63,7 +64,8 @@ func (c *Controller) hasCopy(ctx context.Context, record *catalog.Record, a *met
 		if record.Path(&v.Version) == a.Path {
 			return true
 		}
-		if i == 0 && v.Revision == a.Revision && (v.Blob.Digest == a.Digest || v.Adopted != nil && v.Adopted.Digest == a.Digest) {
+		sameBytes := v.Blob.Digest == a.Digest || v.Adopted != nil && v.Adopted.Digest == a.Digest
+		if i == 0 && v.Revision == a.Revision && sameBytes {
 			return c.opts.Store.CheckBlob(ctx, v.Blob) == nil
 		}
 	}
@@ -114,7 +116,8 @@ func (c *Controller) Repair(ctx context.Context, run *engine.Run) (engine.Result
 		return engine.Result{}, nil
 	}
 	var refused error // any other refusal leaves the admission empty, which is all that counts here
-	if j.admission, refused = s.admit(ctx); errors.Is(refused, engine.ErrWaiting) {
+	j.admission, refused = s.admit(ctx)
+	if errors.Is(refused, engine.ErrWaiting) {
 		return engine.Result{}, refused
 	}
 	err := j.openRecord(ctx)
@@ -136,7 +139,8 @@ func (j *job) restoreNamed(ctx context.Context) error {
 		}
 		err := j.refetch(ctx, named)
 		if err != nil && j.run.Cause&engine.Retry == 0 {
-			j.opts.Log.Warn("a suspended source's artifact is not in the store and cannot be fetched again; resume it to get a new one",
+			j.opts.Log.Warn("a suspended source's artifact is not in the store and cannot be fetched again; "+
+				"resume it to get a new one",
 				j.run.Key.Attr(), "revision", named.Revision, "error", err)
 		}
 		return err
@@ -149,7 +153,8 @@ func (j *job) restoreNamed(ctx context.Context) error {
 		return err
 	}
 	j.publish(obj, j.record, v)
-	if j.held = v; j.result.Changed || v.Admission != j.admission {
+	j.held = v
+	if j.result.Changed || v.Admission != j.admission {
 		j.judgeHeld()
 	}
 	return nil
