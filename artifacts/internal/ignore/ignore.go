@@ -23,7 +23,7 @@ import (
 // counts once for each element of its path.
 const (
 	triesPerPath = 200
-	freeTries    = 20_000_000
+	freeTries    = 10_000_000
 )
 
 // anyPath files the rules that need no particular name.

@@ -103,7 +103,7 @@ func TestBucket(t *testing.T) {
 		// The web identity link would ask AWS itself, whatever AWS_ENDPOINT_URL says.
 		for name, value := range map[string]string{
 			"AWS_ACCESS_KEY_ID": issued.AccessKeyID, "AWS_SECRET_ACCESS_KEY": issued.SecretAccessKey, "AWS_SESSION_TOKEN": issued.SessionToken,
-			"AWS_CA_BUNDLE": "", "AWS_WEB_IDENTITY_TOKEN_FILE": "", "AWS_ROLE_ARN": "",
+			"AWS_CA_BUNDLE": "", "AWS_WEB_IDENTITY_TOKEN_FILE": "", "AWS_ROLE_ARN": "", "AWS_ENDPOINT_URL_S3": front.URL,
 		} {
 			t.Setenv(name, value)
 		}
