@@ -2,8 +2,8 @@ package policy
 
 import (
 	"cmp"
+	"math"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/Masterminds/semver/v3"
@@ -50,15 +50,8 @@ func parseVersion(s string) (semanticVersion, bool) {
 // what follows them and how many there are, which is zero if they are malformed.
 func cutCore(s string, core *[3]uint64) (suffix string, parts int) {
 	for i := range core {
-		digits := 0
-		for digits < len(s) && isDigit(rune(s[digits])) {
-			digits++
-		}
+		value, digits := leadingNumber(s)
 		if digits == 0 {
-			return "", 0
-		}
-		value, fits := valueOf(s[:digits])
-		if !fits {
 			return "", 0
 		}
 		core[i] = value
@@ -69,6 +62,18 @@ func cutCore(s string, core *[3]uint64) (suffix string, parts int) {
 		s = rest
 	}
 	return "", 0
+}
+
+// leadingNumber reads the digits with which s starts. It counts none if they overflow.
+func leadingNumber(s string) (value uint64, digits int) {
+	for ; digits < len(s) && isDigit(rune(s[digits])); digits++ {
+		digit := uint64(s[digits] - '0')
+		if value > (math.MaxUint64-digit)/10 {
+			return 0, 0
+		}
+		value = value*10 + digit
+	}
+	return value, digits
 }
 
 func validIdentifiers(list string, leadingZeros bool) bool {
@@ -100,17 +105,10 @@ func allDigits(s string) bool {
 	return !strings.ContainsFunc(s, func(r rune) bool { return !isDigit(r) })
 }
 
-// parseUint looks at the digits first, since a strconv error is an allocation.
+// parseUint does without strconv, whose errors are allocations.
 func parseUint(s string) (uint64, bool) {
-	if !allDigits(s) {
-		return 0, false
-	}
-	return valueOf(s)
-}
-
-func valueOf(digits string) (uint64, bool) {
-	n, err := strconv.ParseUint(digits, 10, 64)
-	return n, err == nil
+	value, digits := leadingNumber(s)
+	return value, digits > 0 && digits == len(s)
 }
 
 func (v semanticVersion) compare(o semanticVersion) int {
