@@ -182,13 +182,18 @@ func TestChartsAreBounded(t *testing.T) {
 		maps.Copy(doubling, chartFiles(fmt.Sprint("c", i), fmt.Sprint("c", i), "1.0.0", dependencies))
 	}
 	values := chartFiles("c0", "c0", "1.0.0", "")
+	entries := maps.Clone(values)
 	for i := range 4 {
 		dir := fmt.Sprint("c0/charts/s", i)
 		values[dir+"/Chart.yaml"] = fmt.Sprintf("{name: s%d, version: 1.0.0}", i)
 		values[dir+"/values.yaml"] = "#" + strings.Repeat(" ", 4<<20)
+		entries[dir+"/Chart.yaml"] = values[dir+"/Chart.yaml"]
+		entries[dir+"/values.yaml"] = "a: [" + strings.Repeat("a,", 130_000) + "]"
 	}
 	rules := union(chartFiles("c0", "c0", "1.0.0", ""), map[string]string{"c0/.helmignore": strings.Repeat("x\n", 1001)})
-	for text, files := range map[string]map[string]string{"100 MiB": doubling, "16 MiB": values, "1000 rules": rules} {
+	for text, files := range map[string]map[string]string{
+		"100 MiB": doubling, "16 MiB": values, "500000 entries": entries, "1000 rules": rules,
+	} {
 		_, err := treeOf(t, files).BuildChart(t.Context(), "c0", artifacts.ChartOptions{})
 		wantRefusal(t, err, reason.ArtifactTooLarge, text)
 	}

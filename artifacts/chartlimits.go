@@ -14,12 +14,18 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// maxChartYAML bounds the metadata and values that Helm decodes, and keeps, for one chart.
-const maxChartYAML = 16 << 20
+// These bound the metadata and values that Helm decodes, and keeps, for one chart.
+const (
+	maxChartYAML    = 16 << 20
+	maxChartEntries = 500_000
+)
 
 // chartBudget counts the bytes that a chart unpacks to. Helm's own limit leaves
 // out tar headers, and starts afresh in each packaged dependency.
-type chartBudget struct{ unpacked, decoded int64 }
+type chartBudget struct {
+	unpacked, decoded int64
+	entries           int
+}
 
 func (b *chartBudget) spend(size int64) error {
 	b.unpacked += size
@@ -78,9 +84,11 @@ func isPackagedSubchart(file string) bool {
 
 func (b *chartBudget) checkYAML(f *loader.BufferedFile) error {
 	b.decoded += int64(len(f.Data))
-	if b.decoded > maxChartYAML {
+	b.entries += yamltext.CountEntries(f.Data)
+	if b.decoded > maxChartYAML || b.entries > maxChartEntries {
 		return reason.New(reason.ArtifactTooLarge,
-			"the values and metadata of the chart and its dependencies are larger than %d MiB", maxChartYAML>>20).
+			"the values and metadata of the chart and its dependencies have more than %d MiB or %d entries",
+			maxChartYAML>>20, maxChartEntries).
 			WithFix("move data from values.yaml to other files").Err(nil)
 	}
 	if err := yamltext.CheckAliases(f.Data); err != nil {
