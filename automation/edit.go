@@ -24,8 +24,11 @@ type changes struct {
 	moves    []move
 }
 
+// decider says what becomes of each group of one file.
+type decider = func(marker.Group) marker.Decision
+
 // editFile decides a file's markers, and reads the tree only if a value changes.
-func editFile(f *marker.File, decide func(marker.Group) marker.Decision, tree chartlock.Tree) (changes, error) {
+func editFile(f *marker.File, decide decider, tree chartlock.Tree) (changes, error) {
 	plan := f.Plan(decide)
 	if !plan.Changes() {
 		return changes{outcomes: plan.Outcomes}, nil
@@ -78,7 +81,7 @@ func holdRefused(held map[int]reason.Reason, outcomes []marker.Outcome, verdict 
 }
 
 // holding holds each group that has a marker on one of the lines, and leaves the others to decide.
-func holding(lines map[int]reason.Reason, decide func(marker.Group) marker.Decision) func(marker.Group) marker.Decision {
+func holding(lines map[int]reason.Reason, decide decider) decider {
 	return func(g marker.Group) marker.Decision {
 		for _, m := range g.Markers {
 			if why, isHeld := lines[m.Line]; isHeld {

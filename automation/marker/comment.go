@@ -71,7 +71,8 @@ func parseComment(comment string) Marker {
 	var fields map[string]string
 	err := json.Unmarshal([]byte(comment), &fields)
 	if _, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		m.problem = reason.New(reason.MarkerMalformed, "the marker is malformed: its JSON has a value that is not a string").
+		m.problem = reason.New(reason.MarkerMalformed,
+			"the marker is malformed: its JSON has a value that is not a string").
 			WithFix(`put each value in quotes, as in "hold": "true"`)
 		return m
 	} else if err != nil {

@@ -27,7 +27,7 @@ func readDockerfile(data []byte) ([]sighting, fingerprint) {
 	} else if err != nil {
 		// The parser's message can quote a line, which may hold a secret.
 		problem := reason.New(reason.FileUnparsable, "the file does not parse as a Dockerfile").
-			WithFix(`run "docker build --check" to see why`)
+			WithFix("%s", syntaxFix(data, `run "docker build --check" to see why`))
 		return unreadable(data, problem), fingerprint{}
 	}
 	var seen []sighting

@@ -241,10 +241,12 @@ func TestOneTagThatMustStayHoldsItsGroup(t *testing.T) {
 
 func TestInvisibleCausesAreNamed(t *testing.T) {
 	for file, c := range map[string][2]string{
-		"a.yaml": {"a:\u00a0b\nc: 1 # «web:tag»\n", "no-break"},
-		"b.yaml": {"a:\n\tb: 1 # «web:tag»\n", "tabs"},
-		"c.yaml": {"a: 1 #\u00a0«web:tag»\n", "no-break"},
-		"a.toml": {"a =\u00a0'1' # «web:tag»\n", "no-break"},
+		"a.yaml":     {"a:\u00a0b\nc: 1 # «web:tag»\n", "no-break"},
+		"b.yaml":     {"a:\n\tb: 1 # «web:tag»\n", "tabs"},
+		"c.yaml":     {"a: 1 #\u00a0«web:tag»\n", "no-break"},
+		"a.tf":       {"a = 1\rb = \"1\" # «web:tag»\r", "line ends"},
+		"Dockerfile": {"# «web»\rFROM x:1\r", "line ends"},
+		"a.toml":     {"a =\u00a0'1' # «web:tag»\n", "no-break"},
 	} {
 		text, _ := expand(c[0])
 		if dead := marker.Scan(file, []byte(text)).Dead; len(dead) != 1 || !strings.Contains(dead[0].Fix, c[1]) {

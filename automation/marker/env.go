@@ -18,8 +18,9 @@ var (
 	sopsChecksum = regexp.MustCompile(`(?m)^sops_mac=`)
 	sopsPartial  = regexp.MustCompile(`(?m)^sops_mac_only_encrypted=true`)
 
-	noEnvValue = reason.New(reason.MarkerMisplaced, "the marker is not on the line above a variable with a single value").
-			WithFix("put it on a line of its own, directly above NAME=value")
+	noEnvValue = reason.New(reason.MarkerMisplaced,
+		"the marker is not on the line above a variable with a single value").
+		WithFix("put it on a line of its own, directly above NAME=value")
 )
 
 // envLine is a line of a .env file, or several if a quoted value runs on.

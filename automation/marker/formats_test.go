@@ -52,20 +52,24 @@ g = "1" ; «web:tag»`, "5:updated 6:MarkerMisplaced 8:updated 10:MarkerInBlockS
 		"local a = host +\n 'x:1'; // «web»\n'x:1' // «web»\n + '-slim'", "2:MarkerMisplaced 3:MarkerMisplaced"},
 	{"Jsonnet: a comment that never ends", "a.jsonnet", "/*\n{ a: '1', // «web:tag»\n}", "2:MarkerInBlockScalar"},
 
-	{".env: above the value", ".env", "\ufeff# «float:tag»\r\nA=‹1→1.10›\r\n  # «web»\nexport B='‹x:1→WEB:1.10.0›' # note\n" +
-		"# «float:tag»\nC=‹→1.10›", "1:updated 3:updated 5:updated"},
+	{".env: above the value", ".env",
+		"\ufeff# «float:tag»\r\nA=‹1→1.10›\r\n  # «web»\nexport B='‹x:1→WEB:1.10.0›' # note\n" +
+			"# «float:tag»\nC=‹→1.10›", "1:updated 3:updated 5:updated"},
 	{".env: above something else", ".env", "# «web»\n\nA=x:1\n# «web»\n# B=x:1\nC=x:1\n# «web»\nD=a b\n# «web»",
 		"1:MarkerMisplaced 7:MarkerMisplaced 9:MarkerMisplaced"},
 	{".env: above and behind", ".env", "# «float:tag»\nA=‹1→1.10› # «web:tag»\n", "1:updated 2:MarkerMisplaced"},
 	{".env: a quote in a word", ".env", "URL=x?a=\"b\nA=‹1→1.10› # «float:tag»\nB=\"\"\n", "2:updated"},
 	{".env: in a string", ".env", "A='\n# «web»\nB=x:1\n'\n", "2:MarkerInBlockScalar"},
 
-	{"Dockerfile: continued", "Dockerfile", "# «web»\nFROM \\\n  --platform=x:1 \\\n# note\n\n  ‹x:1→WEB:1.10.0› \\\n AS x\n" +
-		"FROM \\\n # «web»\n ‹y:1→WEB:1.10.0›\n# «web»\nFROM x\\\n:1\n", "1:updated 9:updated 11:MarkerMisplaced"},
+	{"Dockerfile: continued", "Dockerfile",
+		"# «web»\nFROM \\\n  --platform=x:1 \\\n# note\n\n  ‹x:1→WEB:1.10.0› \\\n AS x\n" +
+			"FROM \\\n # «web»\n ‹y:1→WEB:1.10.0›\n# «web»\nFROM x\\\n:1\n", "1:updated 9:updated 11:MarkerMisplaced"},
 	{"Dockerfile: another escape", "Dockerfile", "# escape=`\n# «float:tag»\nARG `\n V=‹1→1.10›\n", "2:updated"},
 	{"Dockerfile: a heredoc", "Dockerfile",
-		"FROM x:0\nCOPY <<A <<-B /\nA\n# «web»\nFROM x:1\n\tB\n# «web»\nFROM ‹x:1→WEB:1.10.0›", "4:MarkerInBlockScalar 7:updated"},
-	{"Dockerfile: within a RUN", "Dockerfile", "FROM x:0\nRUN psql SELECT a \\\n# «web»\nFROM users\n", "3:MarkerMisplaced"},
+		"FROM x:0\nCOPY <<A <<-B /\nA\n# «web»\nFROM x:1\n\tB\n# «web»\nFROM ‹x:1→WEB:1.10.0›",
+		"4:MarkerInBlockScalar 7:updated"},
+	{"Dockerfile: within a RUN", "Dockerfile",
+		"FROM x:0\nRUN psql SELECT a \\\n# «web»\nFROM users\n", "3:MarkerMisplaced"},
 	{"Dockerfile: a stage", "Dockerfile", "FROM x:0 AS build\n# «web»\nFROM build\n", "2:ValueMismatch"},
 	{"Dockerfile: an open heredoc", "Dockerfile", "# «web»\nFROM x:1\nRUN <<A\n", "1:FileUnparsable"},
 

@@ -69,7 +69,8 @@ func inBlockComment(file string, data []byte, offset int) bool {
 
 func checkEdit(t *testing.T, file string, data []byte) []marker.Outcome {
 	got, outcomes := update(file, data)
-	updated := slices.DeleteFunc(slices.Clone(outcomes), func(o marker.Outcome) bool { return o.State != marker.Updated })
+	stays := func(o marker.Outcome) bool { return o.State != marker.Updated }
+	updated := slices.DeleteFunc(slices.Clone(outcomes), stays)
 	if len(updated) == 0 {
 		if !bytes.Equal(got, data) {
 			t.Fatalf("%s: %q became %q, with outcomes %v", file, data, got, outcomes)

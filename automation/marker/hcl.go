@@ -45,12 +45,8 @@ func notHCL(data []byte, diagnostics hcl.Diagnostics) reason.Reason {
 	if first.Subject != nil {
 		line += yamltext.CountLines(data[:min(first.Subject.Start.Byte, len(data))])
 	}
-	fix := "correct it"
-	if bytes.ContainsRune(data, '\u00a0') {
-		fix = yamltext.Remedy(data)
-	}
 	return reason.New(reason.FileUnparsable, "the file does not parse as HCL: line %d: %s", line, first.Summary).
-		WithFix("%s", fix)
+		WithFix("%s", syntaxFix(data, "correct it"))
 }
 
 // hclRegions finds the comments and texts. Each string is a key until the parser says otherwise.

@@ -12,7 +12,8 @@ import (
 var (
 	noValue = reason.New(reason.MarkerMisplaced, "no single string stands before the marker on its line").
 		WithFix("put the value on a line of its own, with the marker after it")
-	inText = reason.New(reason.MarkerInBlockScalar, "the marker is inside a string, where it is text and not a comment").
+	inText = reason.New(reason.MarkerInBlockScalar,
+		"the marker is inside a string, where it is text and not a comment").
 		WithFix("move the value to a variable of its own")
 	markedTwice = reason.New(reason.MarkerMisplaced, "the value has a marker on the line above too").
 			WithFix("remove one of them")
@@ -163,6 +164,17 @@ func endOfQuoted(data []byte, from int, quote string, escapes bool) int {
 
 func hasAt(data []byte, offset int, text string) bool {
 	return bytes.HasPrefix(data[offset:], []byte(text))
+}
+
+// syntaxFix names a cause of a syntax error that an editor does not show, or else returns the usual fix.
+func syntaxFix(data []byte, usual string) string {
+	switch {
+	case bytes.ContainsRune(data, '\r') && !bytes.ContainsRune(data, '\n'):
+		return "save it with LF or CRLF line ends"
+	case bytes.ContainsRune(data, '\u00a0'):
+		return yamltext.Remedy(data)
+	}
+	return usual
 }
 
 // setValue points s at a word or a quoted string.

@@ -65,11 +65,13 @@ func Scan(path string, data []byte) File {
 		data, _, _ = transform.Bytes(unicode.BOMOverride(unicode.UTF8.NewDecoder()), data)
 	}
 	var seen []sighting
-	switch pastLimit := checkSize(data); {
+	pastLimit := checkSize(data)
+	switch {
 	case pastLimit.Code != "":
 		seen = unreadable(data, pastLimit)
 	case !isUTF8:
-		seen = unreadable(data, reason.New(reason.FileNotUTF8, "the file is not UTF-8 text").WithFix("save it as UTF-8"))
+		problem := reason.New(reason.FileNotUTF8, "the file is not UTF-8 text").WithFix("save it as UTF-8")
+		seen = unreadable(data, problem)
 	default:
 		seen, file.rest = read(data)
 	}

@@ -144,7 +144,8 @@ func (m *Marker) mismatch(fits Part) reason.Reason {
 		want = "an image's " + string(m.Part)
 	}
 	// The value is not quoted: under a stray marker it could be a secret.
-	r := reason.New(reason.ValueMismatch, "the value on line %d is not %s, so writing one would destroy it", m.Line, want)
+	r := reason.New(reason.ValueMismatch,
+		"the value on line %d is not %s, so writing one would destroy it", m.Line, want)
 	if fits != "" {
 		return r.WithFix("change the marker to %s:%s:%s", m.namespace, m.policy, fits)
 	}
@@ -161,7 +162,8 @@ func (m *Marker) valueFor(to Ref) (string, reason.Reason) {
 		return m.prefix + strings.ReplaceAll(to.Tag, from, into), checkText("version", to.Tag, safeChart)
 	}
 	if m.needsDigest() && to.Digest == "" {
-		return "", reason.New(reason.NoDigest, "line %d needs a digest, and policy %s/%s has none", m.Line, m.namespace, m.policy).
+		return "", reason.New(reason.NoDigest,
+			"line %d needs a digest, and policy %s/%s has none", m.Line, m.namespace, m.policy).
 			WithFix("set the policy's digestReflectionPolicy to IfNotPresent")
 	}
 	var ref Ref

@@ -96,7 +96,8 @@ func (s scope) wholeReference(n *yaml.Node, certain bool) {
 	case s.claimed[n]:
 	case ok && s.renamed[name] && !hasHost(name):
 		if tag != "" {
-			s.leave(n, reason.New(reason.SourceUnknown, "a kustomization renames %s, so that may be no real image", name).
+			s.leave(n, reason.New(reason.SourceUnknown,
+				"a kustomization renames %s, so that may be no real image", name).
 				WithFix("set newTag beside newName and run init again"))
 		}
 	case ok && (tag != "" || certain || pinned):

@@ -3,6 +3,7 @@ package nearest
 
 import (
 	"iter"
+	"math"
 	"slices"
 	"strings"
 
@@ -12,20 +13,27 @@ import (
 // Name returns the candidate that is fewest edits from name, ignoring case, or
 // "" if there is none. Ties go to the first in byte order.
 func Name(name string, candidates iter.Seq[string]) string {
-	best, least := "", -1
-	for candidate := range candidates {
-		edits := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(candidate))
-		if least < 0 || edits < least || (edits == least && candidate < best) {
-			best, least = candidate, edits
-		}
-	}
+	best, _ := search(name, candidates)
 	return best
 }
 
 // Close is like [Name], and also reports whether the candidate is near enough
 // for name to be a slip of the pen.
 func Close(name string, candidates ...string) (string, bool) {
-	best := Name(name, slices.Values(candidates))
-	edits := levenshtein.ComputeDistance(strings.ToLower(name), strings.ToLower(best))
-	return best, best != "" && edits <= max(2, max(len(name), len(best))/3)
+	best, edits := search(name, slices.Values(candidates))
+	allowed := max(2, len(name)/3, len(best)/3)
+	return best, best != "" && edits <= allowed
+}
+
+func search(name string, candidates iter.Seq[string]) (best string, least int) {
+	name = strings.ToLower(name)
+	least = math.MaxInt
+	for candidate := range candidates {
+		edits := levenshtein.ComputeDistance(name, strings.ToLower(candidate))
+		winsTie := edits == least && candidate < best
+		if edits < least || winsTie {
+			best, least = candidate, edits
+		}
+	}
+	return best, least
 }
