@@ -91,7 +91,8 @@ func routesOf(sets []*gitops.Set, here checkout.Info, crossNamespace bool) clust
 		elsewhere := here.Elsewhere(set.Entries)
 		entries := slices.DeleteFunc(slices.Clone(set.Entries), func(e objects.Entry) bool { return elsewhere[e.Key] })
 		all = append(all, entries)
-		if slices.ContainsFunc(entries, func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation }) {
+		isAutomation := func(e objects.Entry) bool { return e.Key.Kind == objects.ImageUpdateAutomation }
+		if slices.ContainsFunc(entries, isAutomation) {
 			writing = append(writing, entries)
 		}
 	}

@@ -70,7 +70,8 @@ func checkSet(ctx context.Context, set *gitops.Set, m markers) []Finding {
 	for key := range m.checkout.Elsewhere(set.Entries) {
 		c.abroad = append(c.abroad, c.entries[key].Object.(*autov1.ImageUpdateAutomation))
 	}
-	for _, c.entry = range set.Entries {
+	for _, entry := range set.Entries {
+		c.entry = entry
 		if c.entry.Err != nil {
 			c.reportInvalid()
 			continue
@@ -84,7 +85,11 @@ func checkSet(ctx context.Context, set *gitops.Set, m markers) []Finding {
 }
 
 func (c *checker) report(severity Severity, why reason.Reason) {
-	c.findings = append(c.findings, Finding{Severity: severity, Origin: c.entry.Origin, Object: c.entry.Key, Reason: why})
+	c.reportAt(c.entry.Origin, severity, why)
+}
+
+func (c *checker) reportAt(origin objects.Origin, severity Severity, why reason.Reason) {
+	c.findings = append(c.findings, Finding{Severity: severity, Origin: origin, Object: c.entry.Key, Reason: why})
 }
 
 // fail reports an error, if there is one, under a field's name.
@@ -105,7 +110,7 @@ func (c *checker) fail(field string, err error) {
 func (c *checker) reportInvalid() {
 	faults, _ := errors.AsType[objects.Faults](c.entry.Err)
 	for _, f := range faults {
-		c.findings = append(c.findings, Finding{Severity: Error, Origin: f.Origin, Object: c.entry.Key, Reason: f.Reason})
+		c.reportAt(f.Origin, Error, f.Reason)
 	}
 	if why, _ := reason.Of(c.entry.Err); why.Code == reason.SourceAssumed {
 		c.report(Notice, why) // That is about this copy of the files, not about them.
@@ -157,7 +162,8 @@ func (c *checker) checkSpec(ctx context.Context) {
 func (c *checker) checkAutomation(a *autov1.ImageUpdateAutomation) {
 	_, err := metav1.LabelSelectorAsSelector(a.Spec.PolicySelector)
 	c.fail("spec.policySelector", err)
-	if source, ok := c.need("spec.sourceRef", objects.GitRepository, a.Spec.SourceRef.Namespace, a.Spec.SourceRef.Name); ok {
+	ref := a.Spec.SourceRef
+	if source, ok := c.need("spec.sourceRef", objects.GitRepository, ref.Namespace, ref.Name); ok {
 		_, err := commits.Job(a, source.Object.(*sourcev1.GitRepository))
 		c.fail("spec", err)
 	}

@@ -71,6 +71,7 @@ func (c *checker) checkDigest(p *imagev1.ImagePolicy) {
 	hasDigest := p.GetDigestReflectionPolicy() != imagev1.ReflectNever || c.gates.pinned[c.entry.Key]
 	if isNeeded && !hasDigest {
 		const message = "it reflects no digest, so the :digest marker at %s and its tag are never updated"
-		c.report(Warning, reason.New(reason.NoDigest, message, at).WithFix("set digestReflectionPolicy to IfNotPresent"))
+		why := reason.New(reason.NoDigest, message, at).WithFix("set digestReflectionPolicy to IfNotPresent")
+		c.report(Warning, why)
 	}
 }

@@ -77,7 +77,8 @@ func startsWithMark(line []byte, mark string) bool {
 var (
 	// likelyKind spares the parser the documents that cannot matter.
 	likelyKind = regexp.MustCompile(`kind["']?\s*:\s*["']?` +
-		`(Secret|ServiceAccount|Namespace|ConfigMap|Image[GPRU]\w+|ChartPolicy|PullRequestTemplate|\w+Repository|HelmChart)\b`)
+		`(Secret|ServiceAccount|Namespace|ConfigMap|` +
+		`Image[GPRU]\w+|ChartPolicy|PullRequestTemplate|\w+Repository|HelmChart)\b`)
 	// plainlyOurs tells whether text that does not parse is a loss.
 	plainlyOurs = regexp.MustCompile(`apiVersion["']?\s*:?\s*["']?[\w.]*fluxcd\.|` +
 		`(?m:^)[{\s]{0,5}"?kind"?\s*:\s*["']?(Secret|Image(Gate|Policy|Repository|UpdateAutomation)|ChartPolicy)\b`)

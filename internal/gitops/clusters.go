@@ -148,7 +148,8 @@ func (t *tree) conventionalClusters(declared []string) (clusters []string) {
 			continue
 		}
 		for _, dir := range t.list(parent).folders {
-			inner := without(t.foldersUnder(dir), func(d string) bool { return !isDir(filepath.Join(d, bootstrapName)) })
+			lacksFlux := func(d string) bool { return !isDir(filepath.Join(d, bootstrapName)) }
+			inner := without(t.foldersUnder(dir), lacksFlux)
 			if len(inner) == 0 || inner[0] == dir {
 				inner = []string{dir}
 			}

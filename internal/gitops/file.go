@@ -271,7 +271,8 @@ func withType(item *yaml.Node, apiVersion, listKind string) *yaml.Node {
 	typed := *item
 	typed.Content = slices.Clone(item.Content)
 	for _, word := range []string{"apiVersion", apiVersion, "kind", kind} {
-		typed.Content = append(typed.Content, &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: word, Line: item.Line})
+		scalar := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: word, Line: item.Line}
+		typed.Content = append(typed.Content, scalar)
 	}
 	return &typed
 }

@@ -80,7 +80,8 @@ func (s *Set) Secret(_ context.Context, namespace, name string) (*corev1.Secret,
 
 // ServiceAccount implements [objects.Lookup].
 func (s *Set) ServiceAccount(_ context.Context, namespace, name string) (*corev1.ServiceAccount, error) {
-	return lookUp[*corev1.ServiceAccount](s, objects.Key{Kind: objects.ServiceAccount, Namespace: namespace, Name: name})
+	key := objects.Key{Kind: objects.ServiceAccount, Namespace: namespace, Name: name}
+	return lookUp[*corev1.ServiceAccount](s, key)
 }
 
 // NamespaceLabels implements [objects.Lookup]. Every namespace exists, and has at

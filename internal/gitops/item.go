@@ -90,7 +90,8 @@ func (it item) decode(node *yaml.Node, vars variables, namespace string) objects
 	// An API server would drop it, and with it the demand for a signature.
 	verify, isWritten := mapping(fields, "spec")["verify"]
 	if it.kind == objects.ImageGate && isWritten && verify == nil {
-		why := reason.New(reason.InvalidObject, "is empty, and must demand something").WithFix("name the signer, or remove it")
+		why := reason.New(reason.InvalidObject, "is empty, and must demand something").
+			WithFix("name the signer, or remove it")
 		gaps = append(gaps, gap{path: []string{"spec", "verify"}, Reason: why})
 	}
 	return decode(d, gaps)

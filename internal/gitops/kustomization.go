@@ -101,6 +101,9 @@ func (t *tree) readKustomization(k *kustomization) error {
 		return errors.New("it is not text; restore it, or " + saveAsText)
 	}
 	k.mayConcernGate = mentionsGate(data)
+	if len(bytes.TrimSpace(data)) == 0 {
+		return errors.New("it is empty; restore or remove it")
+	}
 	if err := checkDocuments(data); err != nil {
 		return err
 	}

@@ -156,8 +156,8 @@ func noticesOfUnreached(left []*document) (notices []Problem) {
 				WithFix("list its file in a kustomization, or pass it with -f")
 			notices = append(notices, Problem{d.Origin, why})
 		case i == 0:
-			why := reason.New(reason.NotReached, "no cluster applies the %s %s, so it is not run (%d such objects in all)",
-				d.kind, d.name, len(left))
+			const message = "no cluster applies the %s %s, so it is not run (%d such objects in all)"
+			why := reason.New(reason.NotReached, message, d.kind, d.name, len(left))
 			notices = append(notices, Problem{d.Origin, why})
 		}
 	}

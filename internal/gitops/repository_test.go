@@ -373,6 +373,11 @@ func TestASlipInAPatchOrAKustomizationFailsTheBuildByName(t *testing.T) {
 		"a patch fits no object: an object of image.toolkit.fluxcd.io has no kind": {patched, strings.Replace(narrow, "kind:", "Kind:", 1)},
 		"a patch for ImagePolicy has no metadata.name":                             {patched, strings.Replace(narrow, "name:", "nome:", 1)},
 		"kind should be Kustomization":                                             {patched + "kind: kustomization", narrow},
+		"a name or a namespace has a comma":                                        {patched + "namespace: a,b\nnamePrefix: a", narrow},
+		"it is empty":                                                              {"", narrow},
+		"a patch has no kind":                                                      {patched, "- {op: remove, path: /spec}"},
+		"the component gone does not exist":                                        {patched + "components: [gone]", narrow},
+		"gone.yaml does not exist":                                                 {patched + "transformers: [gone.yaml]", narrow},
 		"indent with spaces":                                                       {patched + "labels:\n\t- a", narrow},
 	} {
 		repo{"kustomization.yaml": c.kustomization, "policy.yaml": policy("web", "1.x"), "patch.yaml": c.patch}.enter(t)

@@ -58,7 +58,8 @@ func (c *collector) noteSync(owner objects.Key, sync map[string]any) {
 		return
 	}
 	c.home.sync = sync
-	c.home.syncKey = objects.Key{Kind: kind, Namespace: owner.Namespace, Name: cmp.Or(text(sync, "name"), owner.Namespace)}
+	name := cmp.Or(text(sync, "name"), owner.Namespace)
+	c.home.syncKey = objects.Key{Kind: kind, Namespace: owner.Namespace, Name: name}
 }
 
 // folderOf returns the folder that an application applies, if it is in this repository.
@@ -161,7 +162,8 @@ func sourceOf(obj objects.Object) objects.Key {
 	switch user := obj.(type) {
 	case *autov1.ImageUpdateAutomation:
 		ref := user.Spec.SourceRef
-		return objects.Key{Kind: objects.GitRepository, Namespace: cmp.Or(ref.Namespace, user.Namespace), Name: ref.Name}
+		namespace := cmp.Or(ref.Namespace, user.Namespace)
+		return objects.Key{Kind: objects.GitRepository, Namespace: namespace, Name: ref.Name}
 	case *sourcev1.HelmChart:
 		ref := user.Spec.SourceRef
 		return objects.Key{Kind: objects.Kind(ref.Kind), Namespace: user.Namespace, Name: ref.Name}

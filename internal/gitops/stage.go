@@ -254,6 +254,10 @@ func (s *stage) explain(k *kustomization, err error) Problem {
 		problem.Code = reason.DuplicateObject
 		return problem
 	}
+	// Kustomize keeps an object's earlier names in a list with commas.
+	if strings.Contains(message, "number of previous names") {
+		return s.failure(k, "cannot be built: a name or a namespace has a comma")
+	}
 	if i := strings.LastIndex(message, "': "); i >= 0 {
 		message = message[i+len("': "):]
 	}

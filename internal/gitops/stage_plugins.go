@@ -165,8 +165,7 @@ func (s *stage) readPlugins(from *kustomization, ref reference, seen map[string]
 		return nil, fmt.Errorf("%s: %w", s.name(k.path), k.err)
 	}
 	if edits := len(k.spec.Patches) + len(k.spec.Replacements) + len(k.spec.Components); edits > 0 {
-		return nil, fmt.Errorf("%s edits the plugins that it lists, which is not supported; write them as they are meant",
-			s.name(k.path))
+		return nil, fmt.Errorf("%s edits the plugins that it lists; write them as they are meant", s.name(k.path))
 	}
 	var texts [][]byte
 	for _, inner := range k.resources {

@@ -34,7 +34,9 @@ func (s *stage) narrow(k *kustomization, spec *types.Kustomization) error {
 		}
 	}
 	spec.Replicas = nil
-	spec.Replacements = without(spec.Replacements, func(r types.ReplacementField) bool { return !mayChangeLoadedKinds(r) })
+	spec.Replacements = without(spec.Replacements, func(r types.ReplacementField) bool {
+		return !mayChangeLoadedKinds(r)
+	})
 	if s.batch > 0 {
 		spec.ConfigMapGenerator = nil
 		spec.SecretGenerator = nil

@@ -164,7 +164,8 @@ func (e *expansion) admit(value string) *reason.Reason {
 	}
 	copied := e.copiedBy(tree.Root)
 	if e.added.bytes+copied > maxCopiedBytes {
-		return new(reason.New(reason.InvalidObject, "takes more than the limit of %d MiB from variables", maxCopiedBytes>>20))
+		const message = "takes more than the limit of %d MiB from variables"
+		return new(reason.New(reason.InvalidObject, message, maxCopiedBytes>>20))
 	}
 	e.added.add(weight{bytes: copied})
 	return nil
@@ -229,7 +230,8 @@ func (e *expansion) evaluate(template string) (string, []gap) {
 			return result, gaps
 		}
 		if unset == "" {
-			why := reason.New(reason.UnresolvedVariable, "has a malformed variable").WithFix("write $${ for a literal ${")
+			why := reason.New(reason.UnresolvedVariable, "has a malformed variable").
+				WithFix("write $${ for a literal ${")
 			return template, append(gaps, gap{Reason: why})
 		}
 		keep(unset)

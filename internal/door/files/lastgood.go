@@ -43,7 +43,8 @@ func (d *Door) keepLastGood(old, set *gitops.Set) {
 		case isBroken && last.Err == nil:
 			now[key] = last
 			kept := reason.New(why.Code, "%s keeps its last good form: %s", key, why)
-			set.Problems = append(set.Problems, gitops.Problem{Origin: objects.Origin{File: entry.Origin.File}, Reason: kept})
+			origin := objects.Origin{File: entry.Origin.File}
+			set.Problems = append(set.Problems, gitops.Problem{Origin: origin, Reason: kept})
 		}
 	}
 	d.faultsWhenSeen = faultsWhenSeen

@@ -244,7 +244,8 @@ func Get(n *yaml.Node, keys ...string) *yaml.Node {
 
 func lookUp(n *yaml.Node, key string, merges int) *yaml.Node {
 	const maxMerges = 100 // in a chain, which also ends one that is a loop
-	if n = Get(n); n == nil || n.Kind != yaml.MappingNode || merges > maxMerges {
+	n = Get(n)
+	if n == nil || n.Kind != yaml.MappingNode || merges > maxMerges {
 		return nil
 	}
 	var merged *yaml.Node
@@ -262,7 +263,8 @@ func lookUp(n *yaml.Node, key string, merges int) *yaml.Node {
 // String returns the scalar that [Get] finds, or "" for a null and for
 // anything that is no scalar.
 func String(n *yaml.Node, keys ...string) string {
-	if n = Get(n, keys...); n == nil || n.Kind != yaml.ScalarNode || n.Tag == "!!null" {
+	n = Get(n, keys...)
+	if n == nil || n.Kind != yaml.ScalarNode || n.Tag == "!!null" {
 		return ""
 	}
 	return n.Value
@@ -270,7 +272,8 @@ func String(n *yaml.Node, keys ...string) string {
 
 // Items returns the entries of the list that [Get] finds.
 func Items(n *yaml.Node, keys ...string) []*yaml.Node {
-	if n = Get(n, keys...); n == nil || n.Kind != yaml.SequenceNode {
+	n = Get(n, keys...)
+	if n == nil || n.Kind != yaml.SequenceNode {
 		return nil
 	}
 	return n.Content
