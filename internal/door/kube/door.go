@@ -1,6 +1,10 @@
 // Package kube is the front door to a Kubernetes API server: it reads objects,
 // writes their statuses, finalizers and Events, and holds the Leases that say
 // who may.
+//
+// Watches run on client-go's Reflector, but lists do not. A Reflector's own lists
+// may come from a stale cache, and it retries a failed watch in silence, whereas
+// nothing may be pushed from a failure until all that it hid has been read.
 package kube
 
 import (
@@ -110,7 +114,8 @@ func Open(o Options) (*Door, error) {
 	if err := o.checkElection(); err != nil {
 		return nil, err
 	}
-	loaded := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), nil)
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	loaded := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil)
 	config, err := loaded.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return nil, errors.New("no cluster is configured; set KUBECONFIG, or run in a pod with a service account")
@@ -142,9 +147,12 @@ func (d *Door) Scope() string { return d.scope }
 
 func (d *Door) connect(config *rest.Config) (err error) {
 	// An old cluster warns of each status field that it prunes.
-	config.UserAgent, config.WarningHandler, config.QPS = d.opts.UserAgent, rest.NoWarnings{}, -1
+	config.WarningHandler = rest.NoWarnings{}
+	config.UserAgent = d.opts.UserAgent
+	config.QPS = -1
 	// A renewal must never queue behind statuses.
-	if d.leases, err = coordinationclient.NewForConfig(config); err != nil {
+	d.leases, err = coordinationclient.NewForConfig(config)
+	if err != nil {
 		return err
 	}
 	if d.opts.QPS > 0 {

@@ -32,7 +32,10 @@ type events struct {
 }
 
 func newEvents() events {
-	return events{make(chan *corev1.Event, maxEvents), kuberecord.NewEventCorrelatorWithOptions(kuberecord.CorrelatorOptions{})}
+	return events{
+		pending:    make(chan *corev1.Event, maxEvents),
+		correlator: kuberecord.NewEventCorrelatorWithOptions(kuberecord.CorrelatorOptions{}),
+	}
 }
 
 // Record queues a Kubernetes Event. It does not block. A poll that found nothing
@@ -43,7 +46,11 @@ func (d *Door) Record(e status.Event) {
 	}
 	key, when := objects.KeyOf(e.Object), metav1.NewTime(e.Time)
 	event := &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: key.Namespace, Name: recordutil.GenerateEventName(key.Name, time.Now().UnixNano()), Annotations: e.Metadata},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace:   key.Namespace,
+			Name:        recordutil.GenerateEventName(key.Name, time.Now().UnixNano()),
+			Annotations: e.Metadata,
+		},
 		InvolvedObject: corev1.ObjectReference{
 			APIVersion: d.APIVersion(key.Kind), Kind: string(key.Kind), Namespace: key.Namespace, Name: key.Name,
 			UID: e.Object.GetUID(), ResourceVersion: e.Object.GetResourceVersion(),
@@ -72,7 +79,9 @@ func (d *Door) writeEvents(ctx context.Context) {
 	sending, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	context.AfterFunc(ctx, func() { time.AfterFunc(eventFlush, cancel) })
-	for failing := false; sending.Err() == nil && (ctx.Err() == nil || len(d.events.pending) > 0); {
+	isDone := func() bool { return ctx.Err() != nil && len(d.events.pending) == 0 }
+	failing := false
+	for sending.Err() == nil && !isDone() {
 		select {
 		case <-ctx.Done():
 		case event := <-d.events.pending:
@@ -95,7 +104,8 @@ func (d *Door) writeEvent(ctx context.Context, event *corev1.Event) error {
 	defer cancel()
 	client, repeat := d.core.Events(event.Namespace), next.Event.Count > 1
 	if repeat {
-		event, err = client.Patch(ctx, next.Event.Name, types.StrategicMergePatchType, next.Patch, metav1.PatchOptions{})
+		name := next.Event.Name
+		event, err = client.Patch(ctx, name, types.StrategicMergePatchType, next.Patch, metav1.PatchOptions{})
 	}
 	if !repeat || apierrors.IsNotFound(err) {
 		next.Event.ResourceVersion = ""

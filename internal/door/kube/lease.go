@@ -20,9 +20,11 @@ import (
 const fluxLeaseFactor = 3
 
 func (o Options) checkElection() error {
-	if o.LeaseDuration%time.Second != 0 || o.RetryPeriod <= 0 || o.RenewDeadline >= o.LeaseDuration ||
-		float64(o.RenewDeadline) <= leaderelection.JitterFactor*float64(o.RetryPeriod) {
-		return errors.New("--leader-election-lease-duration must be whole seconds and above the renew deadline, which must be above 1.2 retry periods")
+	isWhole := o.LeaseDuration%time.Second == 0
+	fitsARetry := o.RetryPeriod > 0 && float64(o.RenewDeadline) > leaderelection.JitterFactor*float64(o.RetryPeriod)
+	if !isWhole || !fitsARetry || o.RenewDeadline >= o.LeaseDuration {
+		return errors.New("--leader-election-lease-duration must be whole seconds and above the renew deadline, " +
+			"which must be above 1.2 retry periods")
 	}
 	return nil
 }
@@ -37,8 +39,11 @@ type tenure struct {
 
 func (d *Door) newTenure(namespace, name, identity string, duration time.Duration) *tenure {
 	return &tenure{duration: duration, Interface: &resourcelock.LeaseLock{
-		LeaseMeta: metav1.ObjectMeta{Namespace: namespace, Name: name + "-leader-election" + ShardSuffix(d.opts.Selector)},
-		Client:    d.leases, LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
+		LeaseMeta: metav1.ObjectMeta{
+			Namespace: namespace,
+			Name:      name + "-leader-election" + ShardSuffix(d.opts.Selector),
+		},
+		Client: d.leases, LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}}
 }
 
@@ -112,7 +117,8 @@ func (d *Door) hold(ctx context.Context, t *tenure, waiting func(holder string),
 			working, cancel := context.WithCancel(ctx)
 			defer cancel()
 			context.AfterFunc(held, cancel)
-			if work(working); ctx.Err() == nil {
+			work(working)
+			if ctx.Err() == nil {
 				d.opts.Log.Warn("lost a Lease, as it could not be renewed in time", "lease", t.Describe())
 			}
 			return
@@ -128,7 +134,8 @@ func (d *Door) Elect(ctx context.Context, name string, work func(context.Context
 	for ctx.Err() == nil {
 		t := d.newTenure(d.opts.Namespace, name, identity, d.opts.LeaseDuration)
 		d.hold(ctx, t, func(holder string) {
-			d.opts.Log.Info("another replica leads; serving artifacts and passing webhooks on", "lease", t.Describe(), "holder", holder)
+			d.opts.Log.Info("another replica leads; serving artifacts and passing webhooks on",
+				"lease", t.Describe(), "holder", holder)
 		}, func(ctx context.Context) {
 			d.opts.Log.Info("elected leader", "lease", t.Describe())
 			d.mu.Lock()
@@ -184,7 +191,8 @@ func (d *Door) TakeOver(ctx context.Context, job Job) {
 		var meanwhile sync.WaitGroup
 		var once sync.Once
 		d.hold(ctx, t, func(holder string) {
-			d.opts.Log.Info("waiting for Flux's "+job.Controller+" to stop and let go of its Lease", "lease", t.Describe(), "holder", holder)
+			d.opts.Log.Info("waiting for Flux's "+job.Controller+" to stop and let go of its Lease",
+				"lease", t.Describe(), "holder", holder)
 			if job.Meanwhile != nil {
 				once.Do(func() { meanwhile.Go(func() { job.Meanwhile(waiting) }) })
 			}

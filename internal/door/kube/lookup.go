@@ -40,12 +40,14 @@ type answer struct {
 
 // Secret implements [objects.Lookup].
 func (d *Door) Secret(ctx context.Context, namespace, name string) (*corev1.Secret, error) {
-	return lookUp(ctx, &d.lookups, objects.Key{Kind: objects.Secret, Namespace: namespace, Name: name}, d.core.Secrets(namespace).Get)
+	key := objects.Key{Kind: objects.Secret, Namespace: namespace, Name: name}
+	return lookUp(ctx, &d.lookups, key, d.core.Secrets(namespace).Get)
 }
 
 // ServiceAccount implements [objects.Lookup].
 func (d *Door) ServiceAccount(ctx context.Context, namespace, name string) (*corev1.ServiceAccount, error) {
-	return lookUp(ctx, &d.lookups, objects.Key{Kind: objects.ServiceAccount, Namespace: namespace, Name: name}, d.core.ServiceAccounts(namespace).Get)
+	key := objects.Key{Kind: objects.ServiceAccount, Namespace: namespace, Name: name}
+	return lookUp(ctx, &d.lookups, key, d.core.ServiceAccounts(namespace).Get)
 }
 
 // NamespaceLabels implements [objects.Lookup].
@@ -57,7 +59,9 @@ func (d *Door) NamespaceLabels(ctx context.Context, name string) (map[string]str
 	return namespace.Labels, nil
 }
 
-func lookUp[T metav1.Object](ctx context.Context, l *lookups, key objects.Key, get func(context.Context, string, metav1.GetOptions) (T, error)) (found T, err error) {
+func lookUp[T metav1.Object](
+	ctx context.Context, l *lookups, key objects.Key, get func(context.Context, string, metav1.GetOptions) (T, error),
+) (found T, err error) {
 	l.mu.Lock()
 	a := l.answers[key]
 	if a == nil || l.unwatched[key.Kind] {
@@ -78,7 +82,9 @@ func lookUp[T metav1.Object](ctx context.Context, l *lookups, key objects.Key, g
 	}
 }
 
-func (l *lookups) fetch(ctx context.Context, key objects.Key, a *answer, get func(context.Context) (metav1.Object, error)) {
+func (l *lookups) fetch(
+	ctx context.Context, key objects.Key, a *answer, get func(context.Context) (metav1.Object, error),
+) {
 	defer close(a.done)
 	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
@@ -112,7 +118,8 @@ func (l *lookups) setUnwatched(kind objects.Kind, unwatched bool) {
 func (l *lookups) keys(kind objects.Kind) []objects.Key {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.DeleteFunc(slices.Collect(maps.Keys(l.answers)), func(key objects.Key) bool { return key.Kind != kind })
+	isOther := func(key objects.Key) bool { return key.Kind != kind }
+	return slices.DeleteFunc(slices.Collect(maps.Keys(l.answers)), isOther)
 }
 
 // namedKinds leaves Namespaces out where no reference can reach another one.
@@ -134,15 +141,22 @@ func (d *Door) presentVersion(ctx context.Context, kind objects.Kind) (string, e
 
 // followNamed reports changes to one of the kinds that are looked up.
 func (d *Door) followNamed(ctx context.Context, kind objects.Kind, version string) {
-	open := d.heads.Resource(objects.Resource(kind)).Namespace(d.scope).Watch
-	for ctx.Err() == nil {
-		d.stream(ctx, kind, version, nil, open, func(_ watch.EventType, obj metav1.Object) {
+	changes := stream{
+		open:    d.heads.Resource(objects.Resource(kind)).Namespace(d.scope).Watch,
+		trouble: func(err error) { d.trouble(ctx, kind, err) },
+		handle: func(_ watch.EventType, obj metav1.Object) {
 			d.touch(objects.Key{Kind: kind, Namespace: obj.GetNamespace(), Name: obj.GetName()})
-		})
-		for err := errListAgain; err != nil && sleep.For(ctx, retryPause); {
-			if version, err = d.presentVersion(ctx, kind); err != nil {
-				d.trouble(ctx, kind, err)
+		},
+	}
+	for ctx.Err() == nil {
+		changes.follow(ctx, version)
+		for sleep.For(ctx, retryPause) {
+			var err error
+			version, err = d.presentVersion(ctx, kind)
+			if err == nil {
+				break
 			}
+			d.trouble(ctx, kind, err)
 		}
 		d.touch(d.lookups.keys(kind)...) // any of them may have changed unseen
 	}

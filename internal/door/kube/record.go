@@ -69,7 +69,8 @@ func (d *Door) sight(u *unstructured.Unstructured) sighting {
 	unstructured.RemoveNestedField(u.Object, "metadata", "managedFields")
 	unstructured.RemoveNestedField(u.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
 	entry := objects.FromCluster(u)
-	entry.Passive = !slices.Contains(d.opts.Runs, entry.Key.Kind) || !d.selector.Matches(labels.Set(entry.Object.GetLabels()))
+	isInShard := d.selector.Matches(labels.Set(entry.Object.GetLabels()))
+	entry.Passive = !isInShard || !slices.Contains(d.opts.Runs, entry.Key.Kind)
 	return sighting{entry, statusSum(u)}
 }
 
@@ -90,7 +91,8 @@ func (d *Door) replace(listings ...listing) {
 		listed := make(map[objects.Key]bool, len(l.items))
 		for _, s := range l.items {
 			listed[s.entry.Key] = true
-			if d.take(s, &change); state.unsure {
+			d.take(s, &change)
+			if state.unsure {
 				change.Overwritten = append(change.Overwritten, s.entry.Key)
 			}
 		}
@@ -166,7 +168,8 @@ func (d *Door) take(s sighting, change *engine.Change) {
 	r.version, r.finalizers, r.status = obj.GetResourceVersion(), obj.GetFinalizers(), s.status
 	r.passive, r.finalize = s.entry.Passive, needsFinalizer(obj)
 	if request, _ := meta.ReconcileAnnotationValue(obj.GetAnnotations()); request != r.request {
-		if r.request = request; state.tenure != nil && !r.passive {
+		r.request = request
+		if state.tenure != nil && !r.passive {
 			for _, tag := range tagsIn(request) {
 				d.opts.Announce(key, tag)
 			}

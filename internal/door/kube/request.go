@@ -57,7 +57,8 @@ func (d *Door) Request(key objects.Key, tags ...string) {
 func (r *requests) addTags(key objects.Key, tags []string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if tags = fitTags(slices.Concat(r.tags[key], tags)); len(tags) > 0 {
+	tags = fitTags(slices.Concat(r.tags[key], tags))
+	if len(tags) > 0 {
 		r.tags[key] = tags
 	}
 }
@@ -100,7 +101,8 @@ func (d *Door) patchRequest(ctx context.Context, key objects.Key) error {
 		request += tagsPrefix + strings.Join(tags, ",")
 	}
 	patch := fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%q}}}`, meta.ReconcileRequestAnnotation, request)
-	_, err := d.heads.Resource(resource).Namespace(key.Namespace).Patch(ctx, key.Name, types.MergePatchType, patch, metav1.PatchOptions{})
+	heads := d.heads.Resource(resource).Namespace(key.Namespace)
+	_, err := heads.Patch(ctx, key.Name, types.MergePatchType, patch, metav1.PatchOptions{})
 	d.requests.sent.Add(key, time.Now())
 	if client.IgnoreNotFound(err) != nil {
 		d.requests.addTags(key, tags)

@@ -31,7 +31,8 @@ func (d *Door) trouble(ctx context.Context, kind objects.Kind, err error) {
 	// Where several kinds are in trouble, a guard is the one to name.
 	for _, input := range slices.Concat(objects.Kinds(objects.GuardsPush), objects.Kinds(objects.FeedsCommits)) {
 		if cause := d.troubled[input]; cause != nil {
-			d.block = new(reason.New(reason.ObjectsUnknown, "the cluster's %s objects cannot be followed: %v", input, cause).
+			d.block = new(reason.New(reason.ObjectsUnknown, "the cluster's %s objects cannot be followed: %v",
+				input, cause).
 				WithFix("check the API server, and that tagtide may list and watch them"))
 			break
 		}
@@ -67,7 +68,8 @@ func (d *Door) CheckPush(ctx context.Context) error {
 		if resource, err := d.served(ctx, kind); err != nil {
 			return err
 		} else if !resource.Empty() {
-			return reason.New(reason.ObjectsUnknown, "the %s CRD has just been installed, and its objects are not yet read", kind).Err(nil)
+			return reason.New(reason.ObjectsUnknown,
+				"the %s CRD has just been installed, and its objects are not yet read", kind).Err(nil)
 		}
 	}
 	return nil

@@ -2,7 +2,6 @@ package kube
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -28,9 +27,6 @@ const (
 	// crdPause is the time between two looks for a missing CRD. Guards get retryPause.
 	crdPause = 10 * time.Second
 )
-
-// errListAgain ends a watch that cannot go on from where it is.
-var errListAgain = errors.New("the watch must start from a new list")
 
 // A listing is all the objects of one kind at one moment.
 type listing struct {
@@ -60,7 +56,8 @@ func (d *Door) Watch(ctx context.Context, apply func(engine.Change)) error {
 		})
 	}
 	if err := group.Wait(); apierrors.IsForbidden(err) {
-		return fmt.Errorf("%w; grant the rules of tagtide's chart, or pass --watch-all-namespaces=false if they cover one namespace", err)
+		return fmt.Errorf("%w; grant the rules of tagtide's chart, "+
+			"or pass --watch-all-namespaces=false if they cover one namespace", err)
 	} else if err != nil {
 		return err
 	}
@@ -106,7 +103,8 @@ func listError(kind objects.Kind, err error) error {
 
 func (d *Door) list(ctx context.Context, kind objects.Kind) (l listing, err error) {
 	l.kind = kind
-	if l.resource, err = d.served(ctx, kind); err != nil || l.resource.Empty() {
+	l.resource, err = d.served(ctx, kind)
+	if err != nil || l.resource.Empty() {
 		return l, err
 	}
 	for options := (metav1.ListOptions{Limit: pageSize}); ; {
@@ -119,7 +117,9 @@ func (d *Door) list(ctx context.Context, kind objects.Kind) (l listing, err erro
 		for i := range page.Items {
 			l.items = append(l.items, d.sight(&page.Items[i]))
 		}
-		if l.version, options.Continue = page.GetResourceVersion(), page.GetContinue(); options.Continue == "" {
+		l.version = page.GetResourceVersion()
+		options.Continue = page.GetContinue()
+		if options.Continue == "" {
 			return l, nil
 		}
 	}
@@ -162,67 +162,23 @@ func (d *Door) watchKind(ctx context.Context, l listing, relist <-chan struct{})
 		}
 		return d.objects.Resource(l.resource).Namespace(d.scope).Watch(ctx, options)
 	}
-	d.stream(ctx, l.kind, l.version, relist, open, func(change watch.EventType, obj metav1.Object) {
-		d.observe(l.kind, change, obj.(*unstructured.Unstructured))
-	})
-}
-
-type openWatch func(context.Context, metav1.ListOptions) (watch.Interface, error)
-
-// stream hands over each change since a version, across closed connections. It
-// returns when the server no longer has that history, or stop is ready. It also
-// returns once a failure is over, since only a list tells when all that was
-// missed has been read.
-func (d *Door) stream(ctx context.Context, kind objects.Kind, version string, stop <-chan struct{}, open openWatch, handle func(watch.EventType, metav1.Object)) {
-	for failed := false; ctx.Err() == nil; {
-		next := time.Now().Add(retryPause)
-		w, err := open(ctx, metav1.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true})
-		if err == nil && failed {
-			w.Stop()
-			return
-		} else if err == nil {
-			d.trouble(ctx, kind, nil)
-			err = consume(w, &version, stop, handle)
-		}
-		if failed = err != nil && !isLost(err); failed {
-			d.trouble(ctx, kind, err)
-		}
-		if sleep.For(ctx, time.Until(next)); isLost(err) {
-			return
-		}
-	}
-}
-
-func isLost(err error) bool {
-	return errors.Is(err, errListAgain) || apierrors.IsResourceExpired(err) || apierrors.IsGone(err) ||
-		apierrors.HasStatusCause(err, metav1.CauseTypeResourceVersionTooLarge)
-}
-
-// consume reads one watch to its end, and keeps version at the last change seen.
-func consume(w watch.Interface, version *string, stop <-chan struct{}, handle func(watch.EventType, metav1.Object)) error {
-	defer w.Stop()
-	for {
-		select {
-		case <-stop:
-			return errListAgain
-		case event, open := <-w.ResultChan():
-			if !open {
-				return nil
-			} else if event.Type == watch.Error {
-				return apierrors.FromObject(event.Object)
-			}
-			obj := event.Object.(metav1.Object)
-			if *version = obj.GetResourceVersion(); event.Type != watch.Bookmark {
-				handle(event.Type, obj)
-			}
-		}
-	}
+	stream{
+		open:    open,
+		relist:  relist,
+		trouble: func(err error) { d.trouble(ctx, l.kind, err) },
+		handle: func(change watch.EventType, obj metav1.Object) {
+			d.observe(l.kind, change, obj.(*unstructured.Unstructured))
+		},
+	}.follow(ctx, l.version)
 }
 
 // announce logs that a kind is off, or on again, or read at another version.
 func (d *Door) announce(l listing, state *kindState) {
+	isUnchanged := state.listed && state.resource == l.resource
+	if isUnchanged || !slices.Contains(d.opts.Runs, l.kind) {
+		return
+	}
 	switch {
-	case state.listed && state.resource == l.resource, !slices.Contains(d.opts.Runs, l.kind):
 	case l.resource.Empty():
 		d.opts.Log.Info("the cluster has no CRD for this kind, so it is off until one is installed", "kind", l.kind)
 	case state.listed || l.resource != objects.Resource(l.kind):

@@ -76,7 +76,9 @@ func statusAt(version string, obj objects.Object) any {
 // write makes the change that plan returns, if any, to the very version of an
 // object that was last seen. So it never lands on a recreated object, or on top
 // of a newer leader's write. Plan is called under the lock.
-func (d *Door) write(ctx context.Context, key objects.Key, plan func(r *record, apiVersion string) *operation, subresource ...string) error {
+func (d *Door) write(
+	ctx context.Context, key objects.Key, plan func(r *record, apiVersion string) *operation, subresource ...string,
+) error {
 	state := d.kinds[key.Kind]
 	d.mu.Lock()
 	r := state.records[key]
@@ -101,8 +103,10 @@ func (d *Door) write(ctx context.Context, key objects.Key, plan func(r *record, 
 
 	ctx, cancel := context.WithTimeout(ctx, requestLimit)
 	defer cancel()
-	patch, _ := json.Marshal([]operation{{"replace", "/metadata/resourceVersion", version}, *step}) // API types always encode
-	written, err := d.heads.Resource(resource).Namespace(key.Namespace).Patch(ctx, key.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, subresource...)
+	atVersion := operation{"replace", "/metadata/resourceVersion", version}
+	patch, _ := json.Marshal([]operation{atVersion, *step}) // API types always encode
+	heads := d.heads.Resource(resource).Namespace(key.Namespace)
+	written, err := heads.Patch(ctx, key.Name, types.JSONPatchType, patch, metav1.PatchOptions{}, subresource...)
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -118,14 +122,19 @@ func (d *Door) write(ctx context.Context, key objects.Key, plan func(r *record, 
 // yield waits, until a deadline at most, for urgent work and for statuses.
 func (d *Door) yield(ctx context.Context, deadline time.Time) {
 	d.opts.Lull(ctx, time.Until(deadline))
-	for time.Since(time.Unix(0, d.statusWritten.Load())) < statusQuiet && time.Now().Before(deadline) && sleep.For(ctx, statusQuiet) {
+	for time.Now().Before(deadline) {
+		isQuiet := time.Since(time.Unix(0, d.statusWritten.Load())) >= statusQuiet
+		if isQuiet || !sleep.For(ctx, statusQuiet) {
+			return
+		}
 	}
 }
 
 type queue = workqueue.TypedRateLimitingInterface[objects.Key]
 
 func newQueue() queue {
-	return workqueue.NewTypedRateLimitingQueue(workqueue.NewTypedItemExponentialFailureRateLimiter[objects.Key](100*time.Millisecond, time.Minute))
+	backOff := workqueue.NewTypedItemExponentialFailureRateLimiter[objects.Key](100*time.Millisecond, time.Minute)
+	return workqueue.NewTypedRateLimitingQueue(backOff)
 }
 
 // drain works a queue off until ctx ends, and tries again what fails.
@@ -136,9 +145,14 @@ func drain(ctx context.Context, q queue, log *slog.Logger, what string, do func(
 		if closed || ctx.Err() != nil {
 			return
 		}
-		if err := do(ctx, key); err == nil || apierrors.IsNotFound(err) && q.NumRequeues(key) > 2 {
+		err := do(ctx, key)
+		isGone := apierrors.IsNotFound(err) && q.NumRequeues(key) > 2
+		if err == nil || isGone {
 			q.Forget(key)
-		} else if q.AddRateLimited(key); q.NumRequeues(key) == 4 {
+		} else {
+			q.AddRateLimited(key)
+		}
+		if q.NumRequeues(key) == 4 {
 			log.Warn("cannot "+what+"; still trying", key.Attr(), "error", err)
 		}
 		q.Done(key)
@@ -151,7 +165,8 @@ type finalizers struct{ add, remove queue }
 func newFinalizers() finalizers { return finalizers{newQueue(), newQueue()} }
 
 func needsFinalizer(obj objects.Object) bool {
-	return !status.IsStatic(obj) && obj.GetDeletionTimestamp() == nil && obj.GetObjectKind().GroupVersionKind().Group != v1alpha1.GroupVersion.Group
+	isFluxs := obj.GetObjectKind().GroupVersionKind().Group != v1alpha1.GroupVersion.Group
+	return isFluxs && !status.IsStatic(obj) && obj.GetDeletionTimestamp() == nil
 }
 
 // planFinalizer queues an object whose finalizer must come or go. The caller holds the lock.
@@ -177,7 +192,8 @@ func (d *Door) settleFinalizer(ctx context.Context, key objects.Key) error {
 		if d.kinds[key.Kind].tenure == nil || r.finalize == slices.Contains(r.finalizers, finalizer) {
 			return nil
 		}
-		names := slices.DeleteFunc(append([]string{}, r.finalizers...), func(name string) bool { return name == finalizer })
+		isOurs := func(name string) bool { return name == finalizer }
+		names := slices.DeleteFunc(append([]string{}, r.finalizers...), isOurs)
 		if r.finalize {
 			names = append(names, finalizer)
 		}
