@@ -105,7 +105,8 @@ func TestObjectsAreFilteredAndHoldNoSecret(t *testing.T) {
 			ObjectMeta: metav1.ObjectMeta{Namespace: "apps", Name: "git", Annotations: map[string]string{
 				"applied": `{"url":"https://hunter2@git.example/r","by":"a@b"}`,
 				"ssh":     "ssh://git:hunter2@git.example/r", "oci": "oci://bot:hunter2@registry.example/r", "slash": "https://bot:a/hunter2@git.example/r",
-				"kept": "ssh://git@git.example:22/r oci://[::1]:5000/r@sha256:00 https://git.example:8443/@r",
+				"signed": "https://charts.example/a?sv=1&sig=hunter2",
+				"kept":   "ssh://git@git.example:22/r oci://[::1]:5000/r@sha256:00 https://git.example:8443/@r",
 			}},
 			Spec: sourcev1.GitRepositorySpec{URL: "https://bot:<hunter2&@git.example/r", Suspend: true},
 		},

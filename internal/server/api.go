@@ -72,7 +72,11 @@ func (s *Server) listObjects(w http.ResponseWriter, r *http.Request) {
 // urlLogin finds a secret login in a URL, within one JSON string: any login over
 // HTTP, and otherwise one with a password. A password may hold a slash, if a
 // non-digit before that tells it from a port.
-var urlLogin = regexp.MustCompile(`(https?://)` + except(`/`) + `*@|(://)` + except(`/:\[`) + `*:\d*(?:` + except(`/\d`) + except(`@`) + `*)?@`)
+var urlLogin = regexp.MustCompile(`(https?://)` + except(`/`) + `*@` +
+	`|(://)` + except(`/:\[`) + `*:\d*(?:` + except(`/\d`) + except(`@`) + `*)?@`)
+
+// urlQuery finds the query of a URL, which may be a signature or a key.
+var urlQuery = regexp.MustCompile(`(https?://` + except(`?`) + `*)\?` + except(``) + `*`)
 
 // except matches one character of a word in a JSON string, if it is not in a class.
 func except(class string) string { return `(?:[^` + class + `"\\\s]|\\u00[0-9a-f]{2})` }
@@ -84,6 +88,9 @@ func encode(e objects.Entry) json.RawMessage {
 	for text := range bytes.SplitAfterSeq(data, []byte(`"`)) {
 		if bytes.ContainsRune(text, '@') && bytes.Contains(text, []byte("://")) {
 			text = urlLogin.ReplaceAll(text, []byte("$1$2"))
+		}
+		if bytes.ContainsRune(text, '?') {
+			text = urlQuery.ReplaceAll(text, []byte("$1"))
 		}
 		clean = append(clean, text...)
 	}
