@@ -61,7 +61,8 @@ func Cosign(o CosignOptions) (*Verifier, error) {
 	case len(o.Identities) > 0:
 		trust, err = newKeyless(o)
 	default:
-		err = errors.New("neither a public key nor a keyless identity is given, so anyone's signature would pass; name whom to trust")
+		err = errors.New("neither a public key nor a keyless identity is given, so anyone's signature would pass; " +
+			"name whom to trust")
 	}
 	if err != nil {
 		return nil, err
@@ -115,7 +116,8 @@ func (c cosignScheme) check(ctx context.Context, sig candidate) (Evidence, error
 
 func (c cosignScheme) checkLegacy(ctx context.Context, sig candidate) (Evidence, error) {
 	subject := ggcr.Hash{Algorithm: sig.subject.Algorithm().String(), Hex: sig.subject.Encoded()}
-	signature := legacy.New(static.NewLayer(sig.data, types.SimpleSigningMediaType), ggcr.Descriptor{Annotations: sig.layer.Annotations})
+	payload := static.NewLayer(sig.data, types.SimpleSigningMediaType)
+	signature := legacy.New(payload, ggcr.Descriptor{Annotations: sig.layer.Annotations})
 	// cosign's library compares the payload with the digest only when asked to.
 	if cosign.SimpleClaimVerifier(signature, subject, nil) != nil {
 		return Evidence{}, forOtherDigest(sig.subject)
@@ -154,5 +156,6 @@ func (c cosignScheme) checkBundle(ctx context.Context, sig candidate) (Evidence,
 }
 
 func attestation(predicate string) error {
-	return refuse(reason.NotASignature, "sign it with cosign sign", "there is an attestation (%s), but no signature", predicate)
+	return refuse(reason.NotASignature, "sign it with cosign sign", "there is an attestation (%s), but no signature",
+		predicate)
 }

@@ -60,7 +60,8 @@ func parseCosignKey(name string, pem []byte) (cosignKey, error) {
 		return cosignKey{}, err
 	}
 	key.verifiers = append(key.verifiers, plain)
-	if fitted, err := signature.LoadDefaultVerifier(public, options.WithED25519ph()); err == nil { // it knows only the usual sizes
+	// It knows only the usual sizes.
+	if fitted, err := signature.LoadDefaultVerifier(public, options.WithED25519ph()); err == nil {
 		key.verifiers = append(key.verifiers, fitted)
 	}
 	return key, nil
@@ -80,7 +81,9 @@ func (keys cosignKeys) legacy(_ context.Context, sig oci.Signature, _ ggcr.Hash)
 	})
 }
 
-func (keys cosignKeys) bundle(ctx context.Context, b *bundle.Bundle, subject sigstore.ArtifactPolicyOption) (Evidence, error) {
+func (keys cosignKeys) bundle(
+	ctx context.Context, b *bundle.Bundle, subject sigstore.ArtifactPolicyOption,
+) (Evidence, error) {
 	return keys.find(func(key signature.Verifier) error {
 		opts := &cosign.CheckOpts{SigVerifier: key, IgnoreTlog: true, TrustedMaterial: &root.BaseTrustedMaterial{}}
 		_, err := cosign.VerifyNewBundle(ctx, opts, subject, b)

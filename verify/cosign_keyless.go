@@ -72,7 +72,8 @@ func newKeyless(o CosignOptions) (*keyless, error) {
 	case len(private.FulcioCertificateAuthorities()) == 0:
 		return nil, errors.New("the trusted root has no certificate authority; add Fulcio's")
 	case len(private.RekorLogs()) == 0 && len(private.TimestampingAuthorities()) == 0:
-		return nil, errors.New("the trusted root cannot prove when a signature was made; add a transparency log or a timestamp authority")
+		return nil, errors.New("the trusted root cannot prove when a signature was made; " +
+			"add a transparency log or a timestamp authority")
 	}
 	k.private = private
 	return k, nil
@@ -118,7 +119,9 @@ func (k *keyless) legacy(ctx context.Context, sig oci.Signature, subject ggcr.Ha
 
 // bundle demands the same as legacy. The time of signing may come from the log
 // or from a timestamp authority, because Rekor v2 records none.
-func (k *keyless) bundle(ctx context.Context, b *bundle.Bundle, subject sigstore.ArtifactPolicyOption) (Evidence, error) {
+func (k *keyless) bundle(
+	ctx context.Context, b *bundle.Bundle, subject sigstore.ArtifactPolicyOption,
+) (Evidence, error) {
 	content, err := b.VerificationContent()
 	if err != nil {
 		return Evidence{}, malformed(err)
@@ -162,7 +165,8 @@ func (k *keyless) signer(cert *x509.Certificate) (Evidence, error) {
 	}
 	if k.repository != "" && claim.SourceRepositoryURI != k.repository {
 		return Evidence{}, refuse(reason.SignatureUntrusted, "sign it in a pipeline of "+k.repository,
-			"the signature claims subject %q, run in the repository %q", claim.SubjectAlternativeName, claim.SourceRepositoryURI)
+			"the signature claims subject %q, run in the repository %q",
+			claim.SubjectAlternativeName, claim.SourceRepositoryURI)
 	}
 	for _, identity := range k.identities {
 		if identity.issuer.MatchString(claim.Issuer) && identity.subject.MatchString(claim.SubjectAlternativeName) {
@@ -173,8 +177,10 @@ func (k *keyless) signer(cert *x509.Certificate) (Evidence, error) {
 			}, nil
 		}
 	}
-	return Evidence{}, refuse(reason.SignatureUntrusted, "if that signer is yours, add it (a pattern without ^ or $ must match the whole value)",
-		"the signature claims subject %q of issuer %q, which matches no trusted identity", claim.SubjectAlternativeName, claim.Issuer)
+	return Evidence{}, refuse(reason.SignatureUntrusted,
+		"if that signer is yours, add it (a pattern without ^ or $ must match the whole value)",
+		"the signature claims subject %q of issuer %q, which matches no trusted identity",
+		claim.SubjectAlternativeName, claim.Issuer)
 }
 
 func unproven(claim Evidence, cause error) error {

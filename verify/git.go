@@ -49,7 +49,8 @@ func Git(keys map[string][]byte) (*GitVerifier, error) {
 		}
 	}
 	var err error
-	if v.pgp, err = parseKeyrings(keyrings); err != nil {
+	v.pgp, err = parseKeyrings(keyrings)
+	if err != nil {
 		return nil, err
 	}
 	return v, nil
@@ -58,14 +59,16 @@ func Git(keys map[string][]byte) (*GitVerifier, error) {
 // addSSHKeys goes line by line, because the parser skips lines that it cannot read.
 func (v *GitVerifier) addSSHKeys(name string, file []byte) error {
 	for i, line := range bytes.Split(file, []byte("\n")) {
-		if line = bytes.TrimSpace(line); len(line) == 0 || line[0] == '#' {
+		line = bytes.TrimSpace(line)
+		if len(line) == 0 || line[0] == '#' {
 			continue
 		}
 		key, comment, _, _, err := ssh.ParseAuthorizedKey(line)
 		if err != nil {
 			return fmt.Errorf("line %d: %w", i+1, err)
 		}
-		v.ssh[string(key.Marshal())] = oneLine(fmt.Sprintf("%s (key %s)", cmp.Or(comment, name), ssh.FingerprintSHA256(key)))
+		signer := fmt.Sprintf("%s (key %s)", cmp.Or(comment, name), ssh.FingerprintSHA256(key))
+		v.ssh[string(key.Marshal())] = oneLine(signer)
 	}
 	return nil
 }
@@ -120,7 +123,8 @@ func (v *GitVerifier) VerifyTag(raw []byte, name string) (Evidence, error) {
 		return Evidence{}, malformed(errors.New("the object is not a tag"))
 	}
 	if headers[2] != "tag "+name {
-		return Evidence{}, refuse(reason.SignatureMismatch, "find out who made the ref", "tag %s was signed as %s", name, headers[2])
+		return Evidence{}, refuse(reason.SignatureMismatch, "find out who made the ref",
+			"tag %s was signed as %s", name, headers[2])
 	}
 	return evidence, nil
 }
@@ -132,7 +136,8 @@ func (v *GitVerifier) check(what string, signed, signature []byte) (Evidence, er
 	case bytes.HasPrefix(signature, []byte(sshArmour)):
 		return v.checkSSH(what, signed, signature)
 	case !bytes.HasPrefix(signature, []byte(pgpArmour)):
-		return Evidence{}, refuse(reason.SignatureInvalid, "sign it with one of those", "the signature of %s is neither OpenPGP nor SSH", what)
+		return Evidence{}, refuse(reason.SignatureInvalid, "sign it with one of those",
+			"the signature of %s is neither OpenPGP nor SSH", what)
 	}
 	block, err := armor.Decode(bytes.NewReader(signature))
 	if err != nil {

@@ -44,7 +44,8 @@ func Helm(keyrings map[string][]byte) (*Verifier, error) {
 func (v *Verifier) VerifyChart(name, version, archiveDigest string, provenance []byte) (Evidence, error) {
 	h, ok := v.scheme.(helmScheme)
 	if !ok {
-		return Evidence{}, fmt.Errorf("%s checks only charts in OCI registries; use Helm provenance for an HTTP repository", v.provider)
+		return Evidence{}, fmt.Errorf("%s checks only charts in OCI registries; "+
+			"use Helm provenance for an HTTP repository", v.provider)
 	}
 	signer, chart, err := h.check(archiveDigest, provenance)
 	if err != nil {
@@ -65,7 +66,9 @@ func (h helmScheme) verify(ctx context.Context, from *registry.Remote, subject d
 	if err != nil {
 		return Evidence{}, err
 	}
-	at := slices.IndexFunc(manifest.Layers, func(l registry.Descriptor) bool { return l.MediaType == provenanceLayerType })
+	at := slices.IndexFunc(manifest.Layers, func(l registry.Descriptor) bool {
+		return l.MediaType == provenanceLayerType
+	})
 	if at < 0 {
 		return Evidence{}, noProvenance()
 	}
@@ -113,5 +116,6 @@ func (h helmScheme) check(archiveDigest string, provenance []byte) (signer strin
 }
 
 func noProvenance() error {
-	return refuse(reason.Unsigned, "publish it with the file that helm package --sign writes", "the chart has no provenance file")
+	return refuse(reason.Unsigned, "publish it with the file that helm package --sign writes",
+		"the chart has no provenance file")
 }

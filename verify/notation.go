@@ -65,7 +65,11 @@ func Notation(o NotationOptions) (*Verifier, error) {
 		return nil, err
 	}
 	n.revocation = revocation.Options{OCSPHTTPClient: client, CRLFetcher: lists}
-	return &Verifier{provider: ProviderNotation, id: fingerprint(ProviderNotation, o.Policy, o.Certificates), scheme: n}, nil
+	return &Verifier{
+		provider: ProviderNotation,
+		id:       fingerprint(ProviderNotation, o.Policy, o.Certificates),
+		scheme:   n,
+	}, nil
 }
 
 // parseTrustPolicy makes every statement enforce who signed. Otherwise the
@@ -110,7 +114,8 @@ func (n notationScheme) verify(ctx context.Context, from *registry.Remote, subje
 	}
 	if statement.SignatureVerification.VerificationLevel == trustpolicy.LevelSkip.Name {
 		return Evidence{}, refuse(reason.SignatureUntrusted, "raise its level, or ask for no verification",
-			"statement %q of the trust policy skips the check of %s, so it trusts no one", statement.Name, from.Repository())
+			"statement %q of the trust policy skips the check of %s, so it trusts no one",
+			statement.Name, from.Repository())
 	}
 	s := search{from: from, subject: subject, format: n}
 	s.referrers(ctx)
@@ -161,15 +166,19 @@ func (n notationScheme) check(ctx context.Context, sig candidate) (Evidence, err
 		case step.Type == trustpolicy.TypeIntegrity:
 			return Evidence{}, malformed(err)
 		case step.Type == trustpolicy.TypeAuthenticity:
-			return Evidence{}, refuse(reason.SignatureUntrusted, "sign it with a trusted certificate, or add the signer's root and identity",
+			return Evidence{}, refuse(reason.SignatureUntrusted,
+				"sign it with a trusted certificate, or add the signer's root and identity",
 				"the signature claims to be by %s, who is not trusted: %v", notationSigner(outcome), err)
-		case step.Type == trustpolicy.TypeRevocation && signing.unanswered, step.Type == trustpolicy.TypeAuthenticTimestamp && stamping.unanswered:
+		case step.Type == trustpolicy.TypeRevocation && signing.unanswered,
+			step.Type == trustpolicy.TypeAuthenticTimestamp && stamping.unanswered:
 			return Evidence{}, err
 		}
-		return Evidence{}, refuse(reason.SignatureInvalid, "sign it again", "the signature fails its %s check: %v", step.Type, err)
+		return Evidence{}, refuse(reason.SignatureInvalid, "sign it again", "the signature fails its %s check: %v",
+			step.Type, err)
 	}
 	if _, ok := errors.AsType[notation.VerificationInconclusiveError](err); ok {
-		return Evidence{}, refuse(reason.SignatureInvalid, "sign it without a verification plugin", "the signature cannot be checked here: %v", err)
+		return Evidence{}, refuse(reason.SignatureInvalid, "sign it without a verification plugin",
+			"the signature cannot be checked here: %v", err)
 	}
 	return Evidence{}, forOtherDigest(sig.subject)
 }
@@ -192,7 +201,9 @@ type revocationCheck struct {
 	unanswered bool
 }
 
-func (c *revocationCheck) ValidateContext(ctx context.Context, chain revocation.ValidateContextOptions) ([]*result.CertRevocationResult, error) {
+func (c *revocationCheck) ValidateContext(
+	ctx context.Context, chain revocation.ValidateContextOptions,
+) ([]*result.CertRevocationResult, error) {
 	c.options.CertChainPurpose = c.purpose
 	validator, err := revocation.NewWithOptions(c.options)
 	if err != nil {

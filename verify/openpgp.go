@@ -60,7 +60,8 @@ func (ring keyring) check(what string, signed []byte, signature io.Reader) (stri
 			"%s is signed by an OpenPGP key that is not trusted", what)
 	}
 	if err != nil {
-		return "", refuse(reason.SignatureInvalid, "sign it with a valid key, or export the key anew if it was extended",
+		return "", refuse(reason.SignatureInvalid,
+			"sign it with a valid key, or export the key anew if it was extended",
 			"the signature of %s is not valid: %v", what, err)
 	}
 	signer := fmt.Sprintf("key %X", key.PrimaryKey.Fingerprint)

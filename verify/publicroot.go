@@ -42,7 +42,8 @@ func (c *rootCache) get(ctx context.Context, via http.RoundTripper) (root.Truste
 	loaded := c.loading.DoChan("", func() (any, error) {
 		download := fetcher.NewDefaultFetcher()
 		download.SetHTTPClient(sideClient(via))
-		fresh, err := root.FetchTrustedRootWithOptions(tuf.DefaultOptions().WithDisableLocalCache().WithFetcher(download))
+		options := tuf.DefaultOptions().WithDisableLocalCache().WithFetcher(download)
+		fresh, err := root.FetchTrustedRootWithOptions(options)
 		if err == nil {
 			c.current.Store(&datedRoot{fresh, time.Now()})
 		}
@@ -53,7 +54,8 @@ func (c *rootCache) get(ctx context.Context, via http.RoundTripper) (root.Truste
 		return nil, context.Cause(ctx)
 	case result := <-loaded:
 		if result.Err != nil {
-			return nil, fmt.Errorf("fetch Sigstore's public trusted root (to work offline, supply a copy as the trusted root): %w", result.Err)
+			return nil, fmt.Errorf("fetch Sigstore's public trusted root (to work offline, "+
+				"supply a copy as the trusted root): %w", result.Err)
 		}
 		return c.current.Load().root, nil
 	}

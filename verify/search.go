@@ -53,7 +53,8 @@ type search struct {
 
 // telling lists refusals from the least to the most worth reporting.
 var telling = []reason.Code{
-	reason.NotASignature, reason.SignatureInvalid, reason.SignatureUntrusted, reason.SignatureMismatch, reason.SignatureLimit,
+	reason.NotASignature, reason.SignatureInvalid, reason.SignatureUntrusted,
+	reason.SignatureMismatch, reason.SignatureLimit,
 }
 
 func weight(refusal error) int {
@@ -102,9 +103,13 @@ func (s *search) referrers(ctx context.Context) {
 	if err != nil {
 		s.failures = append(s.failures, err)
 	}
-	listed = slices.DeleteFunc(slices.Clone(listed), func(d registry.Descriptor) bool { return s.format.rank(s, d) < 0 })
+	listed = slices.DeleteFunc(slices.Clone(listed), func(d registry.Descriptor) bool {
+		return s.format.rank(s, d) < 0
+	})
 	slices.Reverse(listed) // most listings end with the newest
-	slices.SortStableFunc(listed, func(a, b registry.Descriptor) int { return s.format.rank(s, a) - s.format.rank(s, b) })
+	slices.SortStableFunc(listed, func(a, b registry.Descriptor) int {
+		return s.format.rank(s, a) - s.format.rank(s, b)
+	})
 	for i, referrer := range listed {
 		if s.done() {
 			return

@@ -26,6 +26,8 @@ type awsConfigLoader struct {
 	client *awshttp.BuildableClient
 }
 
-func (l awsConfigLoader) LoadDefaultConfig(ctx context.Context, opts ...func(*config.LoadOptions) error) (awssdk.Config, error) {
+func (l awsConfigLoader) LoadDefaultConfig(
+	ctx context.Context, opts ...func(*config.LoadOptions) error,
+) (awssdk.Config, error) {
 	return config.LoadDefaultConfig(ctx, append(opts, config.WithHTTPClient(l.client))...)
 }

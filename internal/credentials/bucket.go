@@ -35,7 +35,8 @@ type keysFunc = func(context.Context) (string, string, string, error)
 func (r *Resolver) Bucket(ctx context.Context, lookup objects.Lookup, obj *sourcev1.Bucket) (Bucket, error) {
 	s, spec := r.in(lookup, obj.Namespace), &obj.Spec
 	if isCloud(spec.Provider) && spec.Provider != sourcev1.BucketProviderAmazon {
-		return Bucket{}, fmt.Errorf("spec.provider %s is not supported; use generic or aws, with an S3 endpoint", spec.Provider)
+		return Bucket{}, fmt.Errorf("spec.provider %s is not supported; use generic or aws, with an S3 endpoint",
+			spec.Provider)
 	}
 	if err := checkSTS(spec); err != nil {
 		return Bucket{}, err
@@ -116,8 +117,9 @@ func (s scope) bucketCloud(ctx context.Context, spec *sourcev1.BucketSpec, via r
 		return c.confine(stsExposure(spec.STS))
 	}
 	if s.holdsStore(spec.BucketName) {
-		return cloud{}, fmt.Errorf("the bucket %s holds tagtide's store, so tagtide's own identity is not lent for it; "+
-			"set secretRef or serviceAccountName, or use another bucket", spec.BucketName)
+		return cloud{}, fmt.Errorf("the bucket %s holds tagtide's store, "+
+			"so tagtide's own identity is not lent for it; set secretRef or serviceAccountName, or use another bucket",
+			spec.BucketName)
 	}
 	return c.confine(cmp.Or(stsExposure(spec.STS), endpointExposure(spec)))
 }
@@ -187,7 +189,8 @@ func (s scope) ldapKeys(ctx context.Context, spec *sourcev1.BucketSpec) (keysFun
 		return miniocreds.NewLDAPIdentity(endpoint, login.line("username"), login.line("password"))
 	})
 	return func(ctx context.Context) (string, string, string, error) {
-		keys, err := issuer.GetWithContext(&miniocreds.CredContext{Client: &http.Client{Transport: via.transport}, Context: ctx})
+		client := &http.Client{Transport: via.transport}
+		keys, err := issuer.GetWithContext(&miniocreds.CredContext{Client: client, Context: ctx})
 		if err != nil {
 			return "", "", "", fmt.Errorf("logging in to the STS endpoint with %s: %w", login.name, err)
 		}

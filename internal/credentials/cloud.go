@@ -40,7 +40,8 @@ type cloud struct {
 func (s scope) cloud(ctx context.Context, provider, account string, via route) (cloud, error) {
 	c := cloud{Resolver: s.Resolver, id: fingerprint(provider, via.id), provider: s.clouds[provider]}
 	if c.provider == nil {
-		return cloud{}, fmt.Errorf("%w: unknown provider %q; use generic, aws, azure or gcp", ErrProviderConfig, provider)
+		return cloud{}, fmt.Errorf("%w: unknown provider %q; use generic, aws, azure or gcp",
+			ErrProviderConfig, provider)
 	}
 	account = cmp.Or(account, s.opts.DefaultServiceAccount)
 	if s.opts.HostLogins {
@@ -72,7 +73,9 @@ func (s scope) cloud(ctx context.Context, provider, account string, via route) (
 }
 
 // cloudToken returns the identity's token for a purpose, fetching it when due.
-func cloudToken[T auth.Token](ctx context.Context, c cloud, purpose string, fetch func(context.Context) (T, error)) (T, error) {
+func cloudToken[T auth.Token](
+	ctx context.Context, c cloud, purpose string, fetch func(context.Context) (T, error),
+) (T, error) {
 	if c.withheld != nil {
 		var none T
 		return none, c.withheld

@@ -121,8 +121,8 @@ func (r *Resolver) lendsHostLogins(via route) bool {
 	}
 	isReadable := via.proxy != nil && (via.ownCA || via.insecure)
 	if isReadable {
-		r.notice("readable proxy", "this machine's logins are not sent through an object's proxy together with its CA, "+
-			"or without TLS: where a login is needed, name a Secret")
+		r.notice("readable proxy", "this machine's logins are not sent through an object's proxy "+
+			"together with its CA, or without TLS: where a login is needed, name a Secret")
 	}
 	return !isReadable
 }

@@ -46,7 +46,8 @@ func parsePullSecrets(secrets []secret) (pullLogins, error) {
 			err = json.Unmarshal(data, &config.Auths)
 		}
 		if err != nil { // it may quote the Secret
-			return nil, fmt.Errorf("%s is not a valid Docker config; create it with kubectl create secret docker-registry", s.name)
+			return nil, fmt.Errorf("%s is not a valid Docker config; "+
+				"create it with kubectl create secret docker-registry", s.name)
 		}
 		for _, key := range slices.Sorted(maps.Keys(config.Auths)) {
 			logins = append(logins, newPullLogin(key, loginOf(config.Auths[key])))
@@ -71,7 +72,8 @@ func newPullLogin(key string, login registry.Login) pullLogin {
 }
 
 func canonicalHost(host string) string {
-	if host = strings.ToLower(host); host == "docker.io" || host == "registry-1.docker.io" {
+	host = strings.ToLower(host)
+	if host == "docker.io" || host == "registry-1.docker.io" {
 		return name.DefaultRegistry
 	}
 	return host
@@ -99,7 +101,12 @@ func (l pullLogins) find(repo registry.Repository) (registry.Login, bool) {
 }
 
 func loginOf(c authn.AuthConfig) registry.Login {
-	return registry.Login{Username: c.Username, Password: c.Password, IdentityToken: c.IdentityToken, RegistryToken: c.RegistryToken}
+	return registry.Login{
+		Username:      c.Username,
+		Password:      c.Password,
+		IdentityToken: c.IdentityToken,
+		RegistryToken: c.RegistryToken,
+	}
 }
 
 func authorize(ctx context.Context, a authn.Authenticator) (registry.Login, error) {
@@ -114,16 +121,17 @@ func authorize(ctx context.Context, a authn.Authenticator) (registry.Login, erro
 // credential helpers. A broken helper must not shut out public images, so a
 // failure is a notice.
 func (r *Resolver) dockerLogin(ctx context.Context, host string) registry.Login {
+	fetch := func(ctx context.Context) (registry.Login, time.Duration, error) {
+		login, err := readDockerLogin(ctx, host)
+		if err != nil {
+			r.notice("broken Docker config", "cannot read Docker's login for %s (%v): going on without one", host, err)
+		} else if login != (registry.Login{}) {
+			r.notice(useDocker, "no Secret is named for %s: %s", host, useDocker)
+		}
+		return login, time.Minute, err
+	}
 	t, _ := cached(r, fingerprint("docker", host), func() (*token[registry.Login], error) { // it cannot fail
-		return &token[registry.Login]{timeout: time.Minute, retry: time.Minute, fetch: func(ctx context.Context) (registry.Login, time.Duration, error) {
-			login, err := readDockerLogin(ctx, host)
-			if err != nil {
-				r.notice("broken Docker config", "cannot read Docker's login for %s (%v): going on without one", host, err)
-			} else if login != (registry.Login{}) {
-				r.notice(useDocker, "no Secret is named for %s: %s", host, useDocker)
-			}
-			return login, time.Minute, err
-		}}, nil
+		return &token[registry.Login]{timeout: time.Minute, retry: time.Minute, fetch: fetch}, nil
 	})
 	login, _ := t.get(ctx)
 	return login

@@ -31,7 +31,9 @@ const useGitHelpers = "asking Git's credential helpers for a token for pull requ
 // Forge returns the login for a template's pull requests on repo. With no Secret
 // named it borrows the repository's own login, but never from another namespace:
 // whoever names the forge's address gets to see the token.
-func (r *Resolver) Forge(ctx context.Context, lookup objects.Lookup, template *v1alpha1.PullRequestTemplate, repo *sourcev1.GitRepository) (Forge, error) {
+func (r *Resolver) Forge(
+	ctx context.Context, lookup objects.Lookup, template *v1alpha1.PullRequestTemplate, repo *sourcev1.GitRepository,
+) (Forge, error) {
 	namespace, secretName := template.Namespace, nameOf(template.Spec.SecretRef)
 	var spec sourcev1.GitRepositorySpec
 	if repo.Namespace == namespace {
@@ -85,7 +87,8 @@ func hostOf(gitURL string) string {
 	return host
 }
 
-var errNoForgeToken = errors.New(`there is no token for pull requests; set secretRef to a Secret with the key "token", or with a GitHub App's keys`)
+var errNoForgeToken = errors.New("there is no token for pull requests; " +
+	`set secretRef to a Secret with the key "token", or with a GitHub App's keys`)
 
 // helpedForge takes the token from Git's credential helpers. It asks them only
 // about the site that will see it.
@@ -97,10 +100,13 @@ func (r *Resolver) helpedForge(gitURL, address string, via route) (Forge, error)
 	if site.Scheme == "ssh" {
 		site = &url.URL{Scheme: "https", Host: git.WebHost(site.Hostname()), Path: site.Path}
 	}
-	if api, err := url.Parse(address); err == nil && address != "" && (api.Scheme != site.Scheme || api.Host != site.Host && api.Host != "api."+site.Host) {
-		site = api
+	if api, err := url.Parse(address); err == nil && address != "" {
+		isSitesOwn := api.Scheme == site.Scheme && (api.Host == site.Host || api.Host == "api."+site.Host)
+		if !isSitesOwn {
+			site = api
+		}
 	}
-	if !r.lendsHostLogins(via.plain(site.Scheme == "http" || strings.HasPrefix(address, "http://"))) {
+	if !r.lendsHostLogins(via.plain(site.Scheme == "http")) {
 		return Forge{}, errNoForgeToken
 	}
 	r.notice(useGitHelpers, "no Secret has a token for %s: %s", site.Host, useGitHelpers)
@@ -110,5 +116,9 @@ func (r *Resolver) helpedForge(gitURL, address string, via route) (Forge, error)
 		}
 		return "", 0, errNoForgeToken
 	}}
-	return Forge{ID: fingerprint("helped", processKey, site.String(), via.id), Transport: via.transport, Token: helped.get}, nil
+	return Forge{
+		ID:        fingerprint("helped", processKey, site.String(), via.id),
+		Transport: via.transport,
+		Token:     helped.get,
+	}, nil
 }

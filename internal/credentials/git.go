@@ -21,7 +21,9 @@ import (
 const useGit = "using this machine's ssh-agent, ~/.ssh and Git credential helpers instead"
 
 // GitRepository returns the remote of a GitRepository, at its [Resolver.GitURL].
-func (r *Resolver) GitRepository(ctx context.Context, lookup objects.Lookup, obj *sourcev1.GitRepository) (gitremote.Remote, error) {
+func (r *Resolver) GitRepository(
+	ctx context.Context, lookup objects.Lookup, obj *sourcev1.GitRepository,
+) (gitremote.Remote, error) {
 	s, spec := r.in(lookup, obj.Namespace), &obj.Spec
 	remote := gitremote.Remote{URL: r.GitURL(spec.URL)}
 	if spec.Timeout != nil {
@@ -29,7 +31,8 @@ func (r *Resolver) GitRepository(ctx context.Context, lookup objects.Lookup, obj
 	}
 	address, err := url.Parse(remote.URL)
 	if err != nil {
-		return gitremote.Remote{}, fmt.Errorf("the URL %q is not valid; write https://host/path or ssh://user@host/path", transport.Redact(remote.URL))
+		return gitremote.Remote{}, fmt.Errorf("the URL %q is not valid; "+
+			"write https://host/path or ssh://user@host/path", transport.Redact(remote.URL))
 	}
 	login, err := s.optionalSecret(ctx, nameOf(spec.SecretRef), useGit)
 	if err != nil {
@@ -103,7 +106,11 @@ func sshKey(s secret, hostLogins bool) (*gitremote.SSHKey, error) {
 	if err := s.require("identity", "known_hosts"); err != nil {
 		return nil, err
 	}
-	return &gitremote.SSHKey{PrivateKey: s.bytes("identity"), Passphrase: s.line("password"), KnownHosts: s.bytes("known_hosts")}, nil
+	return &gitremote.SSHKey{
+		PrivateKey: s.bytes("identity"),
+		Passphrase: s.line("password"),
+		KnownHosts: s.bytes("known_hosts"),
+	}, nil
 }
 
 type gitLoginFunc = func(context.Context) (gitremote.Login, error)
@@ -143,18 +150,22 @@ func (r *Resolver) appLogin(s secret, via route) (gitLoginFunc, error) {
 }
 
 // cloudGitLogin's login is zero if the cloud is not at hand and the host may stand in.
-func (s scope) cloudGitLogin(ctx context.Context, provider, account string, address *url.URL, via route) (gitLoginFunc, string, error) {
+func (s scope) cloudGitLogin(
+	ctx context.Context, provider, account string, address *url.URL, via route,
+) (gitLoginFunc, string, error) {
 	c, err := s.cloud(ctx, provider, account, via)
 	if err != nil {
 		return nil, "", err
 	}
 	issuer, ok := c.provider.(auth.GitCredentialsProvider)
 	if !ok {
-		return nil, "", fmt.Errorf("%w: provider %s has no Git login; use generic, github, aws or azure", ErrProviderConfig, provider)
+		return nil, "", fmt.Errorf("%w: provider %s has no Git login; use generic, github, aws or azure",
+			ErrProviderConfig, provider)
 	}
 	group, err := issuer.ParseGitRepository(address)
 	if provider == sourcev1.GitProviderAzure && !isAzureDevOps(address) { // the library sends its token anywhere
-		err = fmt.Errorf("%s is not an https:// URL of Azure DevOps; use provider generic with a secretRef", transport.Redact(address.String()))
+		err = fmt.Errorf("%s is not an https:// URL of Azure DevOps; use provider generic with a secretRef",
+			transport.Redact(address.String()))
 	}
 	if provider == sourcev1.GitProviderAWS && err == nil && !codeCommitHost.MatchString(address.Host) {
 		err = fmt.Errorf("%s is not a host of CodeCommit; use provider generic with a secretRef", address.Host)
@@ -164,12 +175,17 @@ func (s scope) cloudGitLogin(ctx context.Context, provider, account string, addr
 	}
 	return func(ctx context.Context) (gitremote.Login, error) {
 		issued, err := cloudToken(ctx, c, "git "+group, func(ctx context.Context) (*auth.GitCredentials, error) {
-			return auth.GetGitCredentials(ctx, issuer, append([]auth.Option{auth.WithGitURL(*address)}, c.options...)...)
+			options := append([]auth.Option{auth.WithGitURL(*address)}, c.options...)
+			return auth.GetGitCredentials(ctx, issuer, options...)
 		})
 		if err != nil {
 			return gitremote.Login{}, c.standIn(ctx, err, useGit)
 		}
-		return gitremote.Login{Username: issued.Username, Password: issued.Password, BearerToken: issued.BearerToken}, nil
+		return gitremote.Login{
+			Username:    issued.Username,
+			Password:    issued.Password,
+			BearerToken: issued.BearerToken,
+		}, nil
 	}, c.id, nil
 }
 

@@ -49,10 +49,12 @@ func newGitHubApp(s secret, via http.RoundTripper) (*gitHubApp, error) {
 		return nil, fmt.Errorf("%s needs exactly one of %s and %s", s.name, appInstallation, appOwner)
 	}
 	var err error
-	if app.id, err = strconv.ParseInt(s.line(appID), 10, 64); err != nil {
+	app.id, err = strconv.ParseInt(s.line(appID), 10, 64)
+	if err != nil {
 		return nil, fmt.Errorf("%s in %s is not a number", appID, s.name)
 	}
-	if app.installation, err = strconv.ParseInt(cmp.Or(s.line(appInstallation), "0"), 10, 64); err != nil {
+	app.installation, err = strconv.ParseInt(cmp.Or(s.line(appInstallation), "0"), 10, 64)
+	if err != nil {
 		return nil, fmt.Errorf("%s in %s is not a number", appInstallation, s.name)
 	}
 	signed, err := ghinstallation.NewAppsTransport(via, app.id, s.bytes(appKey))
@@ -70,7 +72,8 @@ func newGitHubApp(s secret, via http.RoundTripper) (*gitHubApp, error) {
 
 func (a *gitHubApp) issue(ctx context.Context) (string, time.Duration, error) {
 	fail := func(err error) (string, time.Duration, error) {
-		return "", 0, fmt.Errorf("logging in as GitHub App %d: %w; check its ID and key, and that it is installed there", a.id, err)
+		return "", 0, fmt.Errorf("logging in as GitHub App %d: %w; check its ID and key, "+
+			"and that it is installed there", a.id, err)
 	}
 	installation := a.installation
 	if a.owner != "" {

@@ -27,7 +27,8 @@ func (r *Resolver) GitURL(address string) string {
 func (r *Resolver) CheckGitURLs(addresses []string) error {
 	for _, old := range slices.Sorted(maps.Keys(r.opts.GitURLs)) {
 		if !slices.ContainsFunc(addresses, func(a string) bool { return gitName(a) == gitName(old) }) {
-			return fmt.Errorf("--git-url %s matches no GitRepository; their URLs are: %s", transport.Redact(old), transport.Redact(strings.Join(addresses, ", ")))
+			return fmt.Errorf("--git-url %s matches no GitRepository; their URLs are: %s",
+				transport.Redact(old), transport.Redact(strings.Join(addresses, ", ")))
 		}
 	}
 	return nil

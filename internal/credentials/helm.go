@@ -24,7 +24,9 @@ type Helm struct {
 }
 
 // HelmRepository returns the clients for a HelmRepository.
-func (r *Resolver) HelmRepository(ctx context.Context, lookup objects.Lookup, obj *sourcev1.HelmRepository) (Helm, error) {
+func (r *Resolver) HelmRepository(
+	ctx context.Context, lookup objects.Lookup, obj *sourcev1.HelmRepository,
+) (Helm, error) {
 	s, spec := r.in(lookup, obj.Namespace), &obj.Spec
 	address, err := url.Parse(spec.URL)
 	if err != nil {
@@ -73,7 +75,8 @@ func (r *Resolver) HelmRepository(ctx context.Context, lookup objects.Lookup, ob
 	}
 	helm.ID = fingerprint(helm.ID, user, query)
 	helm.HTTP, err = registry.NewHelmRepository(spec.URL, registry.HelmOptions{
-		Transport: via.transport, Username: login.line("username"), Password: login.line("password"), PassCredentials: spec.PassCredentials,
+		Transport: via.transport, Username: login.line("username"),
+		Password: login.line("password"), PassCredentials: spec.PassCredentials,
 	})
 	return helm, err
 }

@@ -11,7 +11,6 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/transport"
 )
 
 // Provider is the way to a notification Provider. Its address is a secret too.
@@ -46,8 +45,10 @@ func (r *Resolver) Provider(ctx context.Context, lookup objects.Lookup, p *notif
 	if address == "" || way.proxy != nil {
 		return found, nil
 	}
-	config := transport.Config{CA: certs.bytes("ca.crt", "caFile"), Cert: certs.bytes("tls.crt", "certFile"), Key: certs.bytes("tls.key", "keyFile")}
-	if config.Proxy, err = proxyURL(secret{name: "the Provider's proxy", data: map[string][]byte{"address": []byte(address)}}); err != nil {
+	config := certs.tlsConfig()
+	proxy := secret{name: "the Provider's proxy", data: map[string][]byte{"address": []byte(address)}}
+	config.Proxy, err = proxyURL(proxy)
+	if err != nil {
 		return Provider{}, err
 	}
 	found.Transport, err = r.opts.Pool.Transport(config)

@@ -36,7 +36,9 @@ type registrySpec struct {
 
 // ImageRepository returns the client for an ImageRepository. A cloud provider
 // wins over its Secrets.
-func (r *Resolver) ImageRepository(ctx context.Context, lookup objects.Lookup, obj *imagev1.ImageRepository) (Registry, error) {
+func (r *Resolver) ImageRepository(
+	ctx context.Context, lookup objects.Lookup, obj *imagev1.ImageRepository,
+) (Registry, error) {
 	spec := &obj.Spec
 	return r.in(lookup, obj.Namespace).registry(ctx, registrySpec{
 		secret: spec.SecretRef, certs: spec.CertSecretRef, proxy: spec.ProxySecretRef,
@@ -46,7 +48,9 @@ func (r *Resolver) ImageRepository(ctx context.Context, lookup objects.Lookup, o
 
 // OCIRepository returns the client for an OCIRepository. Its Secrets win over a
 // cloud provider. As in Flux, insecure without certSecretRef accepts any certificate.
-func (r *Resolver) OCIRepository(ctx context.Context, lookup objects.Lookup, obj *sourcev1.OCIRepository) (Registry, error) {
+func (r *Resolver) OCIRepository(
+	ctx context.Context, lookup objects.Lookup, obj *sourcev1.OCIRepository,
+) (Registry, error) {
 	spec := &obj.Spec
 	return r.in(lookup, obj.Namespace).registry(ctx, registrySpec{
 		secret: spec.SecretRef, certs: spec.CertSecretRef, proxy: spec.ProxySecretRef,
@@ -94,7 +98,8 @@ func (s scope) pullSecrets(ctx context.Context, name, account string) (secrets [
 	complete = true
 	if account != "" {
 		found, err := s.lookup.ServiceAccount(ctx, s.namespace, account)
-		if complete = err == nil; complete {
+		complete = err == nil
+		if complete {
 			for _, ref := range found.ImagePullSecrets {
 				names = append(names, ref.Name)
 			}
@@ -112,7 +117,8 @@ func (s scope) pullSecrets(ctx context.Context, name, account string) (secrets [
 		}
 	}
 	if i := slices.IndexFunc(secrets, func(s secret) bool { return !isPullSecret(s) }); i >= 0 {
-		s.notice(secrets[i].name, "%s has no .dockerconfigjson, so it is no registry login; create it with kubectl create secret docker-registry", secrets[i].name)
+		s.notice(secrets[i].name, "%s has no .dockerconfigjson, so it is no registry login; "+
+			"create it with kubectl create secret docker-registry", secrets[i].name)
 	}
 	return secrets, complete && len(secrets) > 0 && len(secrets) == len(names), nil
 }
@@ -137,7 +143,9 @@ func (r *Resolver) secretRegistry(secrets []secret, orHost bool, via route, plai
 	})
 }
 
-func (s scope) cloudRegistry(ctx context.Context, provider, account string, via route, plainHTTP bool) (Registry, error) {
+func (s scope) cloudRegistry(
+	ctx context.Context, provider, account string, via route, plainHTTP bool,
+) (Registry, error) {
 	c, err := s.cloud(ctx, provider, account, via.plain(plainHTTP))
 	if err != nil {
 		return Registry{}, err
@@ -160,26 +168,34 @@ func (s scope) cloudRegistry(ctx context.Context, provider, account string, via 
 }
 
 // hostAliases turn the dual-stack and regional names of registries into the ones that the library knows.
-var hostAliases = map[*regexp.Regexp]string{
-	regexp.MustCompile(`^ecr-public\.aws\.com$`):                                         "public.ecr.aws",
-	regexp.MustCompile(`^(\d+)\.dkr-ecr\.([a-z0-9-]+)\.on\.amazonwebservices\.com\.cn$`): "$1.dkr.ecr.$2.amazonaws.com.cn",
-	regexp.MustCompile(`^docker\.([a-z0-9-]+)\.rep\.pkg\.dev$`):                          "$1-docker.pkg.dev",
+var hostAliases = []struct {
+	alias *regexp.Regexp
+	name  string
+}{
+	{regexp.MustCompile(`^ecr-public\.aws\.com$`), "public.ecr.aws"},
+	{
+		regexp.MustCompile(`^(\d+)\.dkr-ecr\.([a-z0-9-]+)\.on\.amazonwebservices\.com\.cn$`),
+		"$1.dkr.ecr.$2.amazonaws.com.cn",
+	},
+	{regexp.MustCompile(`^docker\.([a-z0-9-]+)\.rep\.pkg\.dev$`), "$1-docker.pkg.dev"},
 }
 
 func (c cloud) registryLogin(ctx context.Context, host string) (registry.Login, error) {
 	known := host
-	for alias, name := range hostAliases {
-		known = alias.ReplaceAllString(known, name)
+	for _, a := range hostAliases {
+		known = a.alias.ReplaceAllString(known, a.name)
 	}
 	// Registries that one login is good for, such as a region's, give one result.
 	group, err := c.provider.ParseArtifactRepository(known)
 	onlyResemblesECR := c.provider.GetName() == aws.ProviderName && !ecrHost.MatchString(known)
 	if err != nil || onlyResemblesECR {
-		return registry.Login{}, fmt.Errorf("%s is not a registry of provider %s; use provider generic with a secretRef", host, c.provider.GetName())
+		return registry.Login{}, fmt.Errorf("%s is not a registry of provider %s; "+
+			"use provider generic with a secretRef", host, c.provider.GetName())
 	}
-	issued, err := cloudToken(ctx, c, "registry "+group, func(ctx context.Context) (*auth.ArtifactRegistryCredentials, error) {
+	fetch := func(ctx context.Context) (*auth.ArtifactRegistryCredentials, error) {
 		return auth.GetArtifactRegistryCredentials(ctx, c.provider, known, c.options...)
-	})
+	}
+	issued, err := cloudToken(ctx, c, "registry "+group, fetch)
 	if err != nil {
 		return registry.Login{}, err
 	}
@@ -188,13 +204,18 @@ func (c cloud) registryLogin(ctx context.Context, host string) (registry.Login, 
 
 type loginFunc = func(context.Context, registry.Repository) (registry.Login, error)
 
-func (r *Resolver) client(loginID string, via route, plainHTTP bool, newLogin func() (loginFunc, error)) (Registry, error) {
+func (r *Resolver) client(
+	loginID string, via route, plainHTTP bool, newLogin func() (loginFunc, error),
+) (Registry, error) {
 	id := fingerprint("registry", loginID, via.id, strconv.FormatBool(plainHTTP))
 	return cached(r, id, func() (Registry, error) {
 		login, err := newLogin()
 		if err != nil {
 			return Registry{}, err
 		}
-		return Registry{ID: id, Client: registry.New(registry.Options{Transport: via.transport, Login: login, PlainHTTP: plainHTTP})}, nil
+		return Registry{
+			ID:     id,
+			Client: registry.New(registry.Options{Transport: via.transport, Login: login, PlainHTTP: plainHTTP}),
+		}, nil
 	})
 }

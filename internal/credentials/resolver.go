@@ -20,9 +20,10 @@ import (
 
 // Errors that have a status reason of their own.
 var (
-	ErrWorkloadIdentityOff = errors.New("serviceAccountName with a cloud provider needs the feature gate " + auth.FeatureGateObjectLevelWorkloadIdentity)
-	ErrProviderConfig      = errors.New("invalid provider configuration")
-	ErrSTSConfig           = errors.New("invalid STS configuration")
+	ErrWorkloadIdentityOff = errors.New("serviceAccountName with a cloud provider needs the feature gate " +
+		auth.FeatureGateObjectLevelWorkloadIdentity)
+	ErrProviderConfig = errors.New("invalid provider configuration")
+	ErrSTSConfig      = errors.New("invalid STS configuration")
 )
 
 // Options configure a [Resolver].

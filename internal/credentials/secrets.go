@@ -50,6 +50,15 @@ func (s secret) require(keys ...string) error {
 	return nil
 }
 
+// tlsConfig reads the TLS keys, under their present names or their old ones.
+func (s secret) tlsConfig() transport.Config {
+	return transport.Config{
+		CA:   s.bytes("ca.crt", "caFile"),
+		Cert: s.bytes("tls.crt", "certFile"),
+		Key:  s.bytes("tls.key", "keyFile"),
+	}
+}
+
 // scope reads what one object names.
 type scope struct {
 	*Resolver
@@ -153,21 +162,21 @@ func (s scope) certificates(ctx context.Context, ref *meta.LocalObjectReference)
 
 // route uses the TLS keys of certs, if it has any. A proxy Secret never falls
 // back: traffic meant for a proxy must not go round it.
-func (s scope) route(ctx context.Context, certs secret, proxyRef *meta.LocalObjectReference, skipVerify bool) (route, error) {
+func (s scope) route(
+	ctx context.Context, certs secret, proxyRef *meta.LocalObjectReference, skipVerify bool,
+) (route, error) {
 	proxy, err := s.secret(ctx, nameOf(proxyRef))
 	if err != nil {
 		return route{}, err
 	}
-	config := transport.Config{
-		CA:                 certs.bytes("ca.crt", "caFile"),
-		Cert:               certs.bytes("tls.crt", "certFile"),
-		Key:                certs.bytes("tls.key", "keyFile"),
-		InsecureSkipVerify: skipVerify,
-	}
+	config := certs.tlsConfig()
+	config.InsecureSkipVerify = skipVerify
 	if (config.Cert == nil) != (config.Key == nil) {
-		return route{}, fmt.Errorf("%s has only one of tls.crt and tls.key; a client certificate needs both", certs.name)
+		return route{}, fmt.Errorf("%s has only one of tls.crt and tls.key; a client certificate needs both",
+			certs.name)
 	}
-	if config.Proxy, err = proxyURL(proxy); err != nil {
+	config.Proxy, err = proxyURL(proxy)
+	if err != nil {
 		return route{}, err
 	}
 	t, err := s.opts.Pool.Transport(config)
@@ -175,7 +184,8 @@ func (s scope) route(ctx context.Context, certs secret, proxyRef *meta.LocalObje
 		return route{}, fmt.Errorf("%s: %w", certs.name, err)
 	}
 	proxyID := proxy.lastingID(transport.Redact(proxy.line("address")))
-	id := fingerprint(string(config.CA), string(config.Cert), string(config.Key), proxyID, strconv.FormatBool(skipVerify))
+	id := fingerprint(string(config.CA), string(config.Cert),
+		string(config.Key), proxyID, strconv.FormatBool(skipVerify))
 	return route{id: id, transport: t, proxy: config.Proxy, ownCA: config.CA != nil, insecure: skipVerify}, nil
 }
 
@@ -188,8 +198,10 @@ func proxyURL(s secret) (*url.URL, error) {
 	}
 	address := s.line("address")
 	u, err := url.Parse(address)
-	if err != nil || len(address) > 2048 || u.Host == "" || !slices.Contains([]string{"http", "https", "socks5"}, u.Scheme) {
-		return nil, fmt.Errorf("the address in %s is not an http://, https:// or socks5:// URL of up to 2048 characters", s.name)
+	isProxy := err == nil && u.Host != "" && slices.Contains([]string{"http", "https", "socks5"}, u.Scheme)
+	if !isProxy || len(address) > 2048 {
+		return nil, fmt.Errorf("the address in %s is not "+
+			"an http://, https:// or socks5:// URL of up to 2048 characters", s.name)
 	}
 	if user := s.line("username"); user != "" {
 		u.User = url.UserPassword(user, s.line("password"))

@@ -13,7 +13,9 @@ import (
 
 // Signer returns what signs an automation's commits, or nil if key is nil. It
 // never falls back on the host's keys.
-func Signer(ctx context.Context, lookup objects.Lookup, namespace string, key *autov1.SigningKey) (automation.Signer, error) {
+func Signer(
+	ctx context.Context, lookup objects.Lookup, namespace string, key *autov1.SigningKey,
+) (automation.Signer, error) {
 	if key == nil {
 		return nil, nil
 	}
@@ -29,11 +31,13 @@ func Signer(ctx context.Context, lookup objects.Lookup, namespace string, key *a
 		kind, parse, keyField, passphraseField = "ssh", automation.SSHSigner, "identity", "password"
 	}
 	if s.bytes(keyField) == nil {
-		return nil, fmt.Errorf("%s has no %q, which a signing key of type %s needs; add it, or correct signingKey.type", s.name, keyField, kind)
+		return nil, fmt.Errorf("%s has no %q, which a signing key of type %s needs; add it, "+
+			"or correct signingKey.type", s.name, keyField, kind)
 	}
 	signer, err := parse(s.bytes(keyField), s.line(passphraseField))
 	if err != nil {
-		return nil, fmt.Errorf("%s cannot sign: %w; put one private key in %q, and its passphrase in %q", s.name, err, keyField, passphraseField)
+		return nil, fmt.Errorf("%s cannot sign: %w; put one private key in %q, and its passphrase in %q",
+			s.name, err, keyField, passphraseField)
 	}
 	return signer, nil
 }

@@ -60,15 +60,18 @@ func (t Trust) NamesNoSigner() bool { return t.Secret == "" && len(t.Identities)
 func (t Trust) Check() error {
 	provider := t.provider()
 	keyless := len(t.Identities) > 0 || t.TrustedRootSecret != ""
+	known := []verify.Provider{verify.ProviderCosign, verify.ProviderNotation, verify.ProviderHelm}
 	switch {
-	case !slices.Contains([]verify.Provider{verify.ProviderCosign, verify.ProviderNotation, verify.ProviderHelm}, provider):
+	case !slices.Contains(known, provider):
 		return fmt.Errorf("verify.provider %q is unknown; use cosign, notation or helm", provider)
 	case provider != verify.ProviderCosign && t.Secret == "":
 		return fmt.Errorf("verify.provider %s needs keys; name their Secret in verify.secretRef", provider)
 	case t.Secret != "" && keyless:
-		return errors.New("verify.matchOIDCIdentity and trustedRootSecretRef are for keyless cosign, and would have no effect beside verify.secretRef; remove them or it")
+		return errors.New("verify.matchOIDCIdentity and trustedRootSecretRef are for keyless cosign, " +
+			"and would have no effect beside verify.secretRef; remove them or it")
 	case t.NamesNoSigner() && !t.fromFlux:
-		return errors.New("verify names no signer, so anyone's signature would pass; set secretRef or matchOIDCIdentity")
+		return errors.New("verify names no signer, so anyone's signature would pass; " +
+			"set secretRef or matchOIDCIdentity")
 	}
 	return nil
 }
@@ -79,7 +82,9 @@ func (t Trust) provider() verify.Provider {
 
 // Verifier returns the verifier for a spec and the present content of its
 // Secrets. Nothing stands in for a Secret that is absent or encrypted.
-func (r *Resolver) Verifier(ctx context.Context, lookup objects.Lookup, namespace string, t Trust) (*verify.Verifier, error) {
+func (r *Resolver) Verifier(
+	ctx context.Context, lookup objects.Lookup, namespace string, t Trust,
+) (*verify.Verifier, error) {
 	if err := t.Check(); err != nil {
 		return nil, err
 	}
@@ -115,7 +120,11 @@ func (r *Resolver) newVerifier(t Trust, keys secret) (*verify.Verifier, error) {
 		if len(certificates) == 0 {
 			return nil, errors.New("it has no key that ends in .crt or .pem; add the signer's root certificate")
 		}
-		return verify.Notation(verify.NotationOptions{Policy: policy, Certificates: certificates, Transport: r.opts.Pool.Default()})
+		return verify.Notation(verify.NotationOptions{
+			Policy:       policy,
+			Certificates: certificates,
+			Transport:    r.opts.Pool.Default(),
+		})
 	case t.Secret != "":
 		public := keysEnding(keys, ".pub")
 		if len(public) == 0 {
@@ -124,7 +133,8 @@ func (r *Resolver) newVerifier(t Trust, keys secret) (*verify.Verifier, error) {
 		return verify.Cosign(verify.CosignOptions{Keys: public})
 	}
 	o := verify.CosignOptions{
-		TrustedRoot: keys.bytes("trusted_root.json"), SourceRepository: t.SourceRepository, Transport: r.opts.Pool.Default(),
+		TrustedRoot: keys.bytes("trusted_root.json"), SourceRepository: t.SourceRepository,
+		Transport: r.opts.Pool.Default(),
 	}
 	if keys.found() && o.TrustedRoot == nil {
 		return nil, errors.New("it has no key trusted_root.json; add the output of cosign trusted-root create")
@@ -142,7 +152,9 @@ func keysEnding(s secret, extensions ...string) map[string][]byte {
 }
 
 // GitVerifier does what [Resolver.Verifier] does, for a GitRepository's spec.verify.
-func (r *Resolver) GitVerifier(ctx context.Context, lookup objects.Lookup, namespace, secretName string) (*verify.GitVerifier, error) {
+func (r *Resolver) GitVerifier(
+	ctx context.Context, lookup objects.Lookup, namespace, secretName string,
+) (*verify.GitVerifier, error) {
 	if secretName == "" {
 		return nil, errors.New("verify needs keys; name their Secret in verify.secretRef")
 	}

@@ -52,7 +52,8 @@ func newPost(payload any) post {
 
 func parseAddress(address string) (*url.URL, error) {
 	u, err := url.Parse(strings.TrimSpace(address))
-	if err != nil || u.Host == "" || !utf8.ValidString(u.Host) || u.Scheme != "http" && u.Scheme != "https" {
+	hasHost := err == nil && u.Host != "" && utf8.ValidString(u.Host)
+	if !hasHost || u.Scheme != "http" && u.Scheme != "https" {
 		return nil, errors.New("the address is not an http:// or https:// URL")
 	}
 	return u, nil
@@ -61,7 +62,13 @@ func parseAddress(address string) (*url.URL, error) {
 // eventsEndpoint avoids the transport pool, which would wait out each 429.
 func eventsEndpoint(address string) (*endpoint, error) {
 	u, err := parseAddress(address)
-	return &endpoint{service: service{posts: genericPosts}, address: u, transport: http.DefaultTransport, timeout: 5 * time.Second, dedupes: true}, err
+	return &endpoint{
+		service:   service{posts: genericPosts},
+		address:   u,
+		transport: http.DefaultTransport,
+		timeout:   5 * time.Second,
+		dedupes:   true,
+	}, err
 }
 
 // deliver retries what may pass later. Once open has ended it retries only once, at once.
@@ -94,7 +101,10 @@ func (e *endpoint) attempt(ctx context.Context, p post) (again bool, err error) 
 	}
 	maps.Copy(req.Header, p.header)
 	// A redirect would take the key to another host, or turn the POST into a GET.
-	client := http.Client{Transport: e.transport, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := http.Client{
+		Transport:     e.transport,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	resp, err := client.Do(req)
 	if err != nil {
 		return true, e.hideAddress(err)
@@ -106,7 +116,8 @@ func (e *endpoint) attempt(ctx context.Context, p post) (again bool, err error) 
 		return false, nil
 	case code/100 != 2:
 		// The answer's text is left out, since error pages repeat the address.
-		return code >= 500 || code == http.StatusTooManyRequests, fmt.Errorf("the endpoint answers %d %s", code, http.StatusText(code))
+		mayPass := code >= 500 || code == http.StatusTooManyRequests
+		return mayPass, fmt.Errorf("the endpoint answers %d %s", code, http.StatusText(code))
 	case e.service.refusal != nil:
 		return false, e.service.refusal(answer)
 	}
@@ -117,6 +128,7 @@ func (e *endpoint) hideAddress(err error) error {
 	if wrapped, ok := errors.AsType[*url.Error](err); ok {
 		err = wrapped.Err
 	}
-	host := regexp.MustCompile(`\b` + regexp.QuoteMeta(cmp.Or(e.address.Hostname(), e.address.Host)) + `\b(:\d+)?(/\S*)?`)
+	name := cmp.Or(e.address.Hostname(), e.address.Host)
+	host := regexp.MustCompile(`\b` + regexp.QuoteMeta(name) + `\b(:\d+)?(/\S*)?`)
 	return errors.New(host.ReplaceAllString(transport.Redact(err.Error()), "<address>"))
 }

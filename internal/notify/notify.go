@@ -44,7 +44,7 @@ type Options struct {
 type Notifier struct {
 	opts     Options
 	instance string
-	sent     *ledger
+	sent     *repeatFilter
 	events   *outbox // to EventsAddr, if set
 
 	mu      sync.RWMutex // keeps Close from closing inbox during a send
@@ -64,7 +64,13 @@ type Notifier struct {
 // New starts a notifier.
 func New(o Options) (*Notifier, error) {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
-	n := &Notifier{opts: o, sent: newLedger(o.Memory), inbox: make(chan *status.Event, inboxSize), alerts: map[objects.Key]*alert{}, outboxes: map[objects.Key]*outbox{}}
+	n := &Notifier{
+		opts:     o,
+		sent:     newRepeatFilter(o.Memory),
+		inbox:    make(chan *status.Event, inboxSize),
+		alerts:   map[objects.Key]*alert{},
+		outboxes: map[objects.Key]*outbox{},
+	}
 	n.instance, _ = os.Hostname() // only a label
 	if o.EventsAddr != "" {
 		to, err := eventsEndpoint(o.EventsAddr)

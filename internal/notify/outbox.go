@@ -57,7 +57,8 @@ func (o *outbox) shift() letter {
 func (o *outbox) next() (letter, bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if o.busy = len(o.letters) > 0; !o.busy {
+	o.busy = len(o.letters) > 0
+	if !o.busy {
 		return letter{}, false
 	}
 	return o.shift(), true
@@ -69,7 +70,8 @@ func (o *outbox) drain(ctx context.Context) {
 	for l, ok := o.next(); ok; l, ok = o.next() {
 		var to *endpoint
 		if failure == nil || open.Err() == nil {
-			if to, failure = o.find(ctx); to != nil {
+			to, failure = o.find(ctx)
+			if to != nil {
 				failure = to.deliver(ctx, open, l.event)
 			}
 			o.report(failure)

@@ -35,7 +35,8 @@ func serviceOf(p *notifyv1.Provider) (service, error) {
 	s, ok := services[p.Spec.Type]
 	switch {
 	case !ok:
-		return s, fmt.Errorf("provider type %q is unsupported; use one of %s, or send events to notification-controller with --events-addr",
+		return s, fmt.Errorf("provider type %q is unsupported; use one of %s, "+
+			"or send events to notification-controller with --events-addr",
 			p.Spec.Type, strings.Join(slices.Sorted(maps.Keys(services)), ", "))
 	case p.Spec.ServiceAccountName != "":
 		return s, fmt.Errorf("spec.serviceAccountName is unsupported for type %s; remove it", p.Spec.Type)
@@ -69,7 +70,9 @@ func (n *Notifier) providerEndpoint(key objects.Key) func(context.Context) (*end
 	}
 }
 
-func resolve(ctx context.Context, lookup objects.Lookup, resolver *credentials.Resolver, p *notifyv1.Provider) (*endpoint, error) {
+func resolve(
+	ctx context.Context, lookup objects.Lookup, resolver *credentials.Resolver, p *notifyv1.Provider,
+) (*endpoint, error) {
 	service, err := serviceOf(p)
 	if err != nil {
 		return nil, err
@@ -79,7 +82,8 @@ func resolve(ctx context.Context, lookup objects.Lookup, resolver *credentials.R
 		return nil, err
 	}
 	if service.needsToken && access.Token == "" {
-		return nil, fmt.Errorf("type %s needs a token; add the key token to Secret %s", p.Spec.Type, p.Spec.SecretRef.Name)
+		return nil, fmt.Errorf("type %s needs a token; add the key token to Secret %s",
+			p.Spec.Type, p.Spec.SecretRef.Name)
 	}
 	address, err := parseAddress(access.Address)
 	if err != nil {

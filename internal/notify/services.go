@@ -86,14 +86,23 @@ var slackEscaper = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
 func slackText(text string) string { return slackEscaper.Replace(noMentions(clip(text, maxText))) }
 
 func slackPosts(to *endpoint, event fluxEvent) []post {
-	a := slackAttachment{Fallback: slackText(event.headline()), Color: "good", Author: event.subject(), Text: slackText(event.Message)}
+	a := slackAttachment{
+		Fallback: slackText(event.headline()),
+		Color:    "good",
+		Author:   event.subject(),
+		Text:     slackText(event.Message),
+	}
 	if event.Severity == status.Error {
 		a.Color = "danger"
 	}
 	for _, key := range slices.Sorted(maps.Keys(event.Metadata)) {
 		a.Fields = append(a.Fields, slackField{slackText(key), slackText(event.Metadata[key])})
 	}
-	p := newPost(slackMessage{Channel: to.channel, Username: cmp.Or(to.username, event.Controller), Attachments: []slackAttachment{a}})
+	p := newPost(slackMessage{
+		Channel:     to.channel,
+		Username:    cmp.Or(to.username, event.Controller),
+		Attachments: []slackAttachment{a},
+	})
 	if to.token != "" {
 		p.header.Set("Authorization", "Bearer "+to.token)
 	}
@@ -160,11 +169,15 @@ func newTeamsMessage(event fluxEvent, limit int) teamsMessage {
 	}
 	card := teamsCard{
 		Schema: "http://adaptivecards.io/schemas/adaptive-card.json", Type: "AdaptiveCard", Version: "1.4",
-		Body:    []teamsBlock{teamsLine(limit, teamsRun{Text: event.subject(), Weight: "bolder"}), teamsLine(limit, message)},
+		Body: []teamsBlock{
+			teamsLine(limit, teamsRun{Text: event.subject(), Weight: "bolder"}),
+			teamsLine(limit, message),
+		},
 		MSTeams: map[string]string{"width": "Full"},
 	}
 	for _, key := range slices.Sorted(maps.Keys(event.Metadata)) {
-		card.Body = append(card.Body, teamsLine(limit, teamsRun{Text: key + ": ", Weight: "bolder"}, teamsRun{Text: event.Metadata[key]}))
+		label, value := teamsRun{Text: key + ": ", Weight: "bolder"}, teamsRun{Text: event.Metadata[key]}
+		card.Body = append(card.Body, teamsLine(limit, label, value))
 	}
 	return teamsMessage{"message", []teamsAttachment{{"application/vnd.microsoft.card.adaptive", card}}}
 }
@@ -215,7 +228,11 @@ func pagerDutyPosts(to *endpoint, event fluxEvent) (posts []post) {
 		posts = append(posts, p)
 	}
 	incident := cmp.Or(string(event.Object.UID), clip(event.subject(), 255))
-	payload := &pagerDutyPayload{Summary: clip(event.headline(), 1024), Source: event.Controller, Timestamp: event.Timestamp}
+	payload := &pagerDutyPayload{
+		Summary:   clip(event.headline(), 1024),
+		Source:    event.Controller,
+		Timestamp: event.Timestamp,
+	}
 	if event.Severity == status.Error {
 		payload.Severity, payload.Component, payload.Group = status.Error, event.Object.Name, event.Object.Kind
 		add("/v2/enqueue", pagerDutyEvent{Action: "trigger", DedupKey: incident, Payload: payload})
@@ -241,7 +258,9 @@ type datadogEvent struct {
 func datadogPosts(to *endpoint, event fluxEvent) []post {
 	tags := maps.Collect(maps.All(event.Metadata))
 	tags["flux_reporting_controller"], tags["flux_reason"] = event.Controller, event.Reason
-	tags["kube_kind"], tags["kube_name"], tags["kube_namespace"] = event.Object.Kind, event.Object.Name, event.Object.Namespace
+	tags["kube_kind"] = event.Object.Kind
+	tags["kube_name"] = event.Object.Name
+	tags["kube_namespace"] = event.Object.Namespace
 	e := datadogEvent{
 		Title: noMentions(clip(event.headline(), 100)),
 		// Three percent signs would start Markdown.

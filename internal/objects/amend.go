@@ -33,7 +33,8 @@ func main() {
 		insert(automations, policyChangeDelay, "              policySelector:\n"),
 		// Flux refuses a refspec with "+", as it would force. No push of ours drops another's commit.
 		insert(automations, `\+?`, "[^+:]\n"),
-		insert("crds/notification.toolkit.fluxcd.io_alerts.yaml", eventSources, "                      - ExternalArtifact\n"),
+		insert("crds/notification.toolkit.fluxcd.io_alerts.yaml",
+			eventSources, "                      - ExternalArtifact\n"),
 		os.Remove("crds/source.toolkit.fluxcd.io_externalartifacts.yaml"),
 	); err != nil {
 		log.Fatal(err)

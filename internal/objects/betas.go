@@ -39,7 +39,8 @@ func upgradeSpec(kind Kind, spec map[string]any) {
 
 // upgradeStatus carries over what a beta version's status said in other fields.
 func upgradeStatus(status map[string]any) {
-	for old, current := range map[string]string{"latestImage": "latestRef", "observedPreviousImage": "observedPreviousRef"} {
+	renamed := map[string]string{"latestImage": "latestRef", "observedPreviousImage": "observedPreviousRef"}
+	for old, current := range renamed {
 		image, _ := status[old].(string)
 		if i := strings.LastIndexByte(image, ':'); i > 0 && status[current] == nil {
 			status[current] = map[string]any{"name": image[:i], "tag": image[i+1:]}

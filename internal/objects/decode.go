@@ -28,14 +28,16 @@ func Recognize(apiVersion, kindName string) (Kind, *reason.Reason) {
 			return "", nil
 		}
 		return kind, nil
-	case known && group == info.version.Group && (version == info.version.Version || slices.Contains(info.older, version)):
+	case known && group == info.version.Group && slices.Contains(Versions(kind), version):
 		return kind, nil
 	case known:
 		_, isClose := nearest.Close(group, info.version.Group)
-		if !isClose && kind != ImageGate && group != "" && !strings.HasSuffix(group, "fluxcd.io") && group != ownGroup {
+		isOurGroup := isClose || group == "" || group == ownGroup || strings.HasSuffix(group, "fluxcd.io")
+		if !isOurGroup && kind != ImageGate {
 			return "", nil
 		}
-		return kind, new(reason.New(reason.UnknownKind, "%q is not a version of %s that tagtide reads", apiVersion, kind).
+		return kind, new(reason.New(reason.UnknownKind, "%q is not a version of %s that tagtide reads",
+			apiVersion, kind).
 			WithFix("use %s", info.version))
 	}
 	var siblings []string
@@ -46,9 +48,11 @@ func Recognize(apiVersion, kindName string) (Kind, *reason.Reason) {
 	}
 	// Flux's groups have kinds that are not read, so only a near miss counts there.
 	if meant, isClose := nearest.Close(kindName, siblings...); kindName == "" && meant != "" {
-		return "", new(reason.New(reason.UnknownKind, "an object of %s has no kind", group).WithFix(`add "kind:", in lower case`))
+		return "", new(reason.New(reason.UnknownKind, "an object of %s has no kind", group).
+			WithFix(`add "kind:", in lower case`))
 	} else if isClose || group == ownGroup {
-		return "", new(reason.New(reason.UnknownKind, "%s has no kind %q", group, kindName).WithFix("did you mean %s?", meant))
+		return "", new(reason.New(reason.UnknownKind, "%s has no kind %q", group, kindName).
+			WithFix("did you mean %s?", meant))
 	}
 	return "", nil
 }
@@ -183,7 +187,8 @@ func typed(kind Kind, fields map[string]any) (Entry, error) {
 	entry := Entry{Key: KeyOf(obj), Object: obj}
 	spec, _ := fields["spec"].(map[string]any)
 	if delay, ok := spec["policyChangeDelay"].(string); ok && err == nil {
-		if entry.PolicyChangeDelay, err = time.ParseDuration(delay); err != nil {
+		entry.PolicyChangeDelay, err = time.ParseDuration(delay)
+		if err != nil {
 			err = fmt.Errorf("spec.policyChangeDelay: %w", err)
 		}
 	}

@@ -57,7 +57,8 @@ func (s *shape) compile() (err error) {
 		return nil
 	}
 	if s.Pattern != "" {
-		if s.pattern, err = regexp.Compile(s.Pattern); err != nil {
+		s.pattern, err = regexp.Compile(s.Pattern)
+		if err != nil {
 			return err
 		}
 	}
@@ -224,7 +225,8 @@ func (v *validator) checkArray(s *shape, items []any) []any {
 	}
 	kept := items[:0]
 	for i, item := range items {
-		if item = v.checkBelow("["+strconv.Itoa(i)+"]", s.Items, item); item != nil {
+		item = v.checkBelow("["+strconv.Itoa(i)+"]", s.Items, item)
+		if item != nil {
 			kept = append(kept, item)
 		}
 	}

@@ -82,8 +82,10 @@ func LoadAccess(environ []string, file string) (Access, error) {
 		if len(fields) == 0 || strings.HasPrefix(fields[0], "#") {
 			continue
 		}
-		if found = len(fields) == 2 && a.add(fields[0], fields[1]); !found {
-			return Access{}, fmt.Errorf(`%s:%d: want "admin TOKEN", "read TOKEN" or "read:NAMESPACE TOKEN", in UTF-8`, file, i+1)
+		found = len(fields) == 2 && a.add(fields[0], fields[1])
+		if !found {
+			return Access{}, fmt.Errorf(`%s:%d: want "admin TOKEN", "read TOKEN" or "read:NAMESPACE TOKEN", in UTF-8`,
+				file, i+1)
 		}
 	}
 	if !found {
@@ -131,7 +133,8 @@ func (s *Server) guard(next http.Handler) http.Handler {
 			return
 		case !known:
 			w.Header().Set("WWW-Authenticate", `Basic realm="tagtide"`)
-			fail(w, r, http.StatusUnauthorized, "a valid token is needed, as a Bearer token or as the password of any user")
+			fail(w, r, http.StatusUnauthorized,
+				"a valid token is needed, as a Bearer token or as the password of any user")
 			return
 		}
 		next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), grantKey{}, grant)))

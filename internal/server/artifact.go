@@ -59,7 +59,9 @@ func (s *Server) search(look func(catalog.Reader) (bool, error)) (bool, error) {
 
 // serveBlob answers GET and HEAD, with conditions and ranges, for a blob that
 // one of the owner's records names.
-func (s *Server) serveBlob(w http.ResponseWriter, r *http.Request, owner objects.Key, b storage.Blob, contentType string) {
+func (s *Server) serveBlob(
+	w http.ResponseWriter, r *http.Request, owner objects.Key, b storage.Blob, contentType string,
+) {
 	data, large, err := s.blobs.open(r.Context(), b)
 	if errors.Is(err, storage.ErrCorrupt) || errors.Is(err, storage.ErrNotFound) {
 		s.reportDamage(owner, err)
@@ -147,7 +149,11 @@ func (c *blobs) open(ctx context.Context, b storage.Blob) ([]byte, io.ReadSeekCl
 	if _, err := io.ReadFull(content, data); err != nil {
 		return nil, nil, err
 	}
-	for key, held, ok := c.small.GetOldest(); ok && time.Since(held.since) > smallAge; key, held, ok = c.small.GetOldest() {
+	for {
+		key, held, ok := c.small.GetOldest()
+		if !ok || time.Since(held.since) <= smallAge {
+			break
+		}
 		c.small.Remove(key)
 	}
 	c.small.Add(b, heldBlob{data, time.Now()})

@@ -51,7 +51,8 @@ func writeAtOnce(w http.ResponseWriter, r *http.Request, body []byte) {
 	if c, plain := r.Context().Value(connKey{}).(*joiningConn); plain {
 		c.holdNext = true
 		defer func() {
-			if c.holdNext = false; len(c.held) > 0 {
+			c.holdNext = false
+			if len(c.held) > 0 {
 				_, _ = c.Write(nil) // net/http's next write or read fails too
 			}
 		}()

@@ -38,7 +38,9 @@ type indexEntry struct {
 }
 
 func (s *Server) charts(ctx context.Context, read catalog.Reader, namespace string) ([]catalog.Listing, error) {
-	return catalog.Charts(ctx, read, slices.Concat(s.opts.Objects.List(objects.HelmChart, namespace), s.opts.Objects.List(objects.OCIRepository, namespace)))
+	charts := s.opts.Objects.List(objects.HelmChart, namespace)
+	ociSources := s.opts.Objects.List(objects.OCIRepository, namespace)
+	return catalog.Charts(ctx, read, slices.Concat(charts, ociSources))
 }
 
 func (s *Server) helmIndex(w http.ResponseWriter, r *http.Request) {

@@ -37,7 +37,8 @@ func ociRoot(w http.ResponseWriter, _ *http.Request) {
 }
 
 func ociUnknown(w http.ResponseWriter, _ *http.Request) {
-	ociError(w, http.StatusNotFound, "NAME_UNKNOWN", "repositories here are named NAMESPACE/ocirepository/NAME or NAMESPACE/helmchart/NAME")
+	ociError(w, http.StatusNotFound, "NAME_UNKNOWN",
+		"repositories here are named NAMESPACE/ocirepository/NAME or NAMESPACE/helmchart/NAME")
 }
 
 func ociReadOnly(w http.ResponseWriter, _ *http.Request) {
@@ -86,7 +87,9 @@ func (s *Server) oci(route ociRoute) http.HandlerFunc {
 				repo.manifests = append(repo.manifests, v.Manifests...)
 			}
 			if len(repo.manifests) == 0 {
-				lacking, message = "NAME_UNKNOWN", key.String()+" holds nothing from an OCI registry that was admitted under its present URL and keys"
+				lacking = "NAME_UNKNOWN"
+				message = key.String() + " holds nothing from an OCI registry " +
+					"that was admitted under its present URL and keys"
 				return false, nil
 			}
 			lacking, message = route(w, r, repo), fmt.Sprintf("%s does not hold %q", key, r.PathValue("reference"))
@@ -144,7 +147,9 @@ func (s *Server) ociBlob(w http.ResponseWriter, r *http.Request, repo repository
 }
 
 // servePart answers with a manifest or one of its blobs.
-func (s *Server) servePart(w http.ResponseWriter, r *http.Request, owner objects.Key, m catalog.Manifest, b storage.Blob, contentType string) {
+func (s *Server) servePart(
+	w http.ResponseWriter, r *http.Request, owner objects.Key, m catalog.Manifest, b storage.Blob, contentType string,
+) {
 	if data := m.Inline[b.Digest]; data != nil {
 		describe(w, b, contentType)
 		serveBytes(w, r, data)
@@ -190,13 +195,18 @@ func (s *Server) ociReferrers(w http.ResponseWriter, r *http.Request, repo repos
 	if wanted != "" {
 		w.Header().Set("OCI-Filters-Applied", "artifactType")
 	}
-	list := ocispec.Index{Versioned: specs.Versioned{SchemaVersion: 2}, MediaType: ocispec.MediaTypeImageIndex, Manifests: []ocispec.Descriptor{}}
+	list := ocispec.Index{
+		Versioned: specs.Versioned{SchemaVersion: 2},
+		MediaType: ocispec.MediaTypeImageIndex,
+		Manifests: []ocispec.Descriptor{},
+	}
 	listed := map[string]bool{}
 	for _, m := range repo.manifests {
 		if m.Subject == subject.String() && (wanted == "" || m.ArtifactType == wanted) && !listed[m.Digest] {
 			listed[m.Digest] = true
 			list.Manifests = append(list.Manifests, ocispec.Descriptor{
-				MediaType: m.MediaType, Digest: digest.Digest(m.Digest), Size: m.Size, ArtifactType: m.ArtifactType, Annotations: m.Annotations,
+				MediaType: m.MediaType, Digest: digest.Digest(m.Digest), Size: m.Size,
+				ArtifactType: m.ArtifactType, Annotations: m.Annotations,
 			})
 		}
 	}

@@ -83,7 +83,13 @@ func Listen(o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{opts: o, log: cmp.Or(o.Log, slog.Default()), blobs: newBlobs(o.Store), notices: newNotices(), advertisedHost: advertised.Hostname()}
+	s := &Server{
+		opts:           o,
+		log:            cmp.Or(o.Log, slog.Default()),
+		blobs:          newBlobs(o.Store),
+		notices:        newNotices(),
+		advertisedHost: advertised.Hostname(),
+	}
 
 	var opened []net.Listener
 	open := func(flag, addr string, secure *tls.Config) net.Listener {
@@ -197,7 +203,8 @@ func (s *Server) routes(running context.Context) http.Handler {
 		mux.HandleFunc(method+" /v2/", ociReadOnly)
 	}
 	guarded("GET /api/v1/objects", s.listObjects)
-	guarded("POST /api/v1/reconcile", http.NewCrossOriginProtection().Handler(until(running, http.HandlerFunc(s.reconcile))).ServeHTTP)
+	reconcile := until(running, http.HandlerFunc(s.reconcile))
+	guarded("POST /api/v1/reconcile", http.NewCrossOriginProtection().Handler(reconcile).ServeHTTP)
 	for pattern, page := range s.opts.Pages {
 		guarded(pattern, until(running, page).ServeHTTP)
 	}

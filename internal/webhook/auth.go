@@ -106,8 +106,12 @@ func (g Google) verifier(via http.RoundTripper) *oidc.IDTokenVerifier {
 	if via == nil {
 		via = transport.Default()
 	}
-	client := &http.Client{Timeout: 5 * time.Second, Transport: seldom{via, rate.NewLimiter(rate.Every(10*time.Second), 2)}}
-	keys := oidc.NewRemoteKeySet(oidc.ClientContext(context.Background(), client), cmp.Or(g.KeysURL, "https://www.googleapis.com/oauth2/v3/certs"))
+	client := &http.Client{
+		Timeout:   5 * time.Second,
+		Transport: seldom{via, rate.NewLimiter(rate.Every(10*time.Second), 2)},
+	}
+	keysURL := cmp.Or(g.KeysURL, "https://www.googleapis.com/oauth2/v3/certs")
+	keys := oidc.NewRemoteKeySet(oidc.ClientContext(context.Background(), client), keysURL)
 	return oidc.NewVerifier("https://accounts.google.com", keys, &oidc.Config{ClientID: g.Audience})
 }
 

@@ -11,7 +11,8 @@ import (
 func (h *handler) gitEvent(header http.Header, body []byte) (receipt, error) {
 	var result receipt
 	var isPush bool
-	switch gitea, github, gitlab := giteaEventName(header), header.Get("X-GitHub-Event"), header.Get("X-Gitlab-Event"); {
+	gitea, github, gitlab := giteaEventName(header), header.Get("X-GitHub-Event"), header.Get("X-Gitlab-Event")
+	switch {
 	case gitea != "":
 		result.Sender, isPush = "gitea", gitea == "push"
 	case github != "":

@@ -75,7 +75,8 @@ func (h *handler) registryEvent(header http.Header, body []byte) (receipt, error
 	seen := map[push]bool{}
 	for _, announced := range pushes {
 		for _, p := range h.pullNames(announced) {
-			if p = p.clean(); p.path == "" || seen[p] {
+			p = p.clean()
+			if p.path == "" || seen[p] {
 				continue
 			}
 			seen[p] = true
@@ -118,7 +119,8 @@ func ParseMapping(text string) (Mapping, error) {
 	store, name, _ := strings.Cut(text, "=")
 	host, prefix, _ := strings.Cut(name, "/")
 	if store == "" || host == "" || strings.Contains(name, "://") {
-		return Mapping{}, fmt.Errorf("name mapping %q is not REPOSITORY=HOST[/PREFIX], such as docker-local=images.example.com/docker", text)
+		return Mapping{}, fmt.Errorf("name mapping %q is not REPOSITORY=HOST[/PREFIX], "+
+			"such as docker-local=images.example.com/docker", text)
 	}
 	return Mapping{store: store, host: host, prefix: strings.Trim(prefix, "/")}, nil
 }

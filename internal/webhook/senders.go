@@ -67,7 +67,11 @@ type harborData struct {
 
 func (d harborData) pushes() (pushes []push) {
 	for _, resource := range d.Resources {
-		pushes = append(pushes, push{host: splitReference(resource.URL).host, path: d.Repository.Name, tag: resource.Tag})
+		pushes = append(pushes, push{
+			host: splitReference(resource.URL).host,
+			path: d.Repository.Name,
+			tag:  resource.Tag,
+		})
 	}
 	return pushes
 }
@@ -148,7 +152,8 @@ func giteaPushes(header http.Header, body []byte) ([]push, error) {
 			Page                string `json:"html_url"`
 		}
 	}
-	if err := json.Unmarshal(body, &event); err != nil || event.Action != "created" || event.Package.Type != "container" {
+	err := json.Unmarshal(body, &event)
+	if err != nil || event.Action != "created" || event.Package.Type != "container" {
 		return nil, err
 	}
 	p := event.Package
@@ -189,7 +194,8 @@ func nexusPushes(header http.Header, body []byte) ([]push, error) {
 		return []push{{store: event.RepositoryName, path: event.Component.Name, tag: event.Component.Version}}, nil
 	// A pull updates an asset's time of last download, so only a new one counts.
 	case kind == "rm:repository:asset" && event.Asset.Format == "docker" && event.Action == "CREATED":
-		if path, tag, ok := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(event.Asset.Name, "/"), "v2/"), "/manifests/"); ok {
+		asset := strings.TrimPrefix(strings.TrimPrefix(event.Asset.Name, "/"), "v2/")
+		if path, tag, ok := strings.Cut(asset, "/manifests/"); ok {
 			return []push{{store: event.RepositoryName, path: path, tag: tag}}, nil
 		}
 	}
@@ -256,7 +262,8 @@ func cloudEventPushes(header http.Header, body []byte) ([]push, error) {
 		var data struct{ Name, Reference string }
 		err := json.Unmarshal(event.Data, &data)
 		return []push{{path: data.Name, tag: data.Reference}}, err
-	case strings.HasPrefix(kind, "harbor."), strings.HasPrefix(kind, "zotregistry."), strings.Contains(kind, "pull"), strings.Contains(kind, "delete"):
+	case strings.HasPrefix(kind, "harbor."), strings.HasPrefix(kind, "zotregistry."),
+		strings.Contains(kind, "pull"), strings.Contains(kind, "delete"):
 		return nil, nil
 	}
 	// Argo CD Image Updater's convention, under any type. Data of another shape is another kind of event.
@@ -264,8 +271,15 @@ func cloudEventPushes(header http.Header, body []byte) ([]push, error) {
 	_ = json.Unmarshal(event.Data, &data)
 	host := strings.TrimPrefix(strings.TrimPrefix(cmp.Or(data.RegistryURL, data.Registry), "https://"), "http://")
 	var path, tag string
-	if strings.Contains(kind, "image") || strings.Contains(kind, "container") || strings.HasPrefix(kind, "com.amazon.ecr.") {
+	namesImages := strings.Contains(kind, "image") || strings.Contains(kind, "container")
+	if namesImages || strings.HasPrefix(kind, "com.amazon.ecr.") {
 		path, tag, _ = strings.Cut(event.Subject, ":")
 	}
-	return []push{{host: strings.TrimSuffix(host, "/"), path: cmp.Or(data.RepositoryName, data.Repository, path), tag: cmp.Or(data.ImageTag, data.Tag, tag)}}, nil
+	return []push{
+		{
+			host: strings.TrimSuffix(host, "/"),
+			path: cmp.Or(data.RepositoryName, data.Repository, path),
+			tag:  cmp.Or(data.ImageTag, data.Tag, tag),
+		},
+	}, nil
 }

@@ -62,7 +62,11 @@ func New(o Options) http.Handler {
 	if o.Observe == nil {
 		o.Observe = func(string, string) {}
 	}
-	h := &handler{Options: o, google: o.Google.verifier(o.Transport), failures: rate.NewLimiter(failuresPerSecond, failureBurst)}
+	h := &handler{
+		Options:  o,
+		google:   o.Google.verifier(o.Transport),
+		failures: rate.NewLimiter(failuresPerSecond, failureBurst),
+	}
 	mux := http.NewServeMux()
 	mux.Handle("POST /hook/registry", h.route(h.registryEvent))
 	mux.Handle("POST /hook/git", h.route(h.gitEvent))
@@ -99,12 +103,14 @@ func (h *handler) route(act func(http.Header, []byte) (receipt, error)) http.Han
 		result, err := act(r.Header, body)
 		if err != nil {
 			h.Observe(result.Sender, "invalid")
-			h.Log.Warn("webhook is not valid JSON of its kind", "path", r.URL.Path, "sender", result.Sender, "error", err)
+			h.Log.Warn("webhook is not valid JSON of its kind",
+				"path", r.URL.Path, "sender", result.Sender, "error", err)
 			http.Error(w, "the body is not a JSON event: "+err.Error(), http.StatusBadRequest)
 			return
 		}
 		h.Observe(result.Sender, result.outcome())
-		h.Log.Debug("webhook", "path", r.URL.Path, "sender", result.Sender, "pushes", result.Pushes, "woken", result.Woken)
+		h.Log.Debug("webhook", "path", r.URL.Path, "sender", result.Sender,
+			"pushes", result.Pushes, "woken", result.Woken)
 		w.Header().Set("Content-Type", "application/json")
 		w.WriteHeader(http.StatusAccepted)
 		_ = json.NewEncoder(w).Encode(result) // the work is done, even if the sender has left
@@ -149,7 +155,8 @@ func (h *handler) reject(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	h.Observe(unknownSender, "unauthorized")
-	h.Log.Warn("webhook refused: its secret is missing or is not TAGTIDE_WEBHOOK_TOKEN", "path", r.URL.Path, "from", r.RemoteAddr)
+	h.Log.Warn("webhook refused: its secret is missing or is not TAGTIDE_WEBHOOK_TOKEN",
+		"path", r.URL.Path, "from", r.RemoteAddr)
 	w.Header().Set("WWW-Authenticate", `Basic realm="tagtide"`)
 	http.Error(w, "the secret is missing or wrong", http.StatusUnauthorized)
 }
@@ -169,7 +176,8 @@ func (h *handler) handshake(w http.ResponseWriter, r *http.Request) {
 
 // unwrapForm returns the JSON of GitHub's and Gitea's form encoding, and any other body as it is.
 func unwrapForm(header http.Header, body []byte) []byte {
-	if header.Get("X-GitHub-Event") == "" && giteaEventName(header) == "" || !bytes.HasPrefix(body, []byte("payload=")) {
+	maySendForm := header.Get("X-GitHub-Event") != "" || giteaEventName(header) != ""
+	if !maySendForm || !bytes.HasPrefix(body, []byte("payload=")) {
 		return body
 	}
 	form, _ := url.ParseQuery(string(body)) // a broken form fails as JSON

@@ -25,7 +25,8 @@ const (
 
 // signatureTypes are prefixes of the layer types of cosign and Notation.
 var signatureTypes = []string{
-	"application/vnd.dev.cosign.simplesigning.", "application/vnd.dev.sigstore.bundle", "application/jose+json", "application/cose",
+	"application/vnd.dev.cosign.simplesigning.", "application/vnd.dev.sigstore.bundle",
+	"application/jose+json", "application/cose",
 }
 
 // keepSignatures adds upstream's signatures of v to what the OCI endpoint serves,
@@ -53,7 +54,8 @@ func (j *job) keepSignatures(ctx context.Context, v *storedVersion) {
 	defer cancel()
 	v.Searched, v.Manifests = time.Now().UTC().Truncate(time.Second), slices.Clone(v.Manifests)
 	if err := j.mirror(j.upstream).signatures(ctx, v); err != nil {
-		j.opts.Log.Warn("the OCI endpoint may lack some of an artifact's signatures until the next search", "object", j.run.Key.String(), "error", err)
+		j.opts.Log.Warn("the OCI endpoint may lack some of an artifact's signatures until the next search",
+			"object", j.run.Key.String(), "error", err)
 	}
 }
 
@@ -85,14 +87,16 @@ func (m *mirror) signature(ctx context.Context, v *storedVersion, reference stri
 	}
 	tag := reference
 	if reference == manifest.Digest {
-		if tag = ""; manifest.Subject == nil || manifest.Subject.Digest != v.Manifests[0].Digest {
+		tag = ""
+		if manifest.Subject == nil || manifest.Subject.Digest != v.Manifests[0].Digest {
 			return nil
 		}
 	}
 	if v.has(manifest.Digest) || !isSignature(manifest) {
 		return nil
 	}
-	inspected, err := artifacts.InspectOCI(ctx, m.remote, manifest, "", artifacts.Limits{DownloadBytes: maxSignatureSize})
+	limits := artifacts.Limits{DownloadBytes: maxSignatureSize}
+	inspected, err := artifacts.InspectOCI(ctx, m.remote, manifest, "", limits)
 	if err != nil {
 		return nil //nolint:nilerr // it is too large to be a signature
 	}
@@ -101,14 +105,17 @@ func (m *mirror) signature(ctx context.Context, v *storedVersion, reference stri
 		return err
 	}
 	// Each new legacy signature replaces the manifest under the tag.
-	v.Manifests = slices.DeleteFunc(v.Manifests, func(old catalog.Manifest) bool { return slices.Contains(old.Tags, tag) })
+	v.Manifests = slices.DeleteFunc(v.Manifests, func(old catalog.Manifest) bool {
+		return slices.Contains(old.Tags, tag)
+	})
 	v.Manifests = append(v.Manifests, copied...)
 	return nil
 }
 
 func isSignature(m registry.Manifest) bool {
 	for _, layer := range m.Layers {
-		if !slices.ContainsFunc(signatureTypes, func(prefix string) bool { return strings.HasPrefix(layer.MediaType, prefix) }) {
+		isOfType := func(prefix string) bool { return strings.HasPrefix(layer.MediaType, prefix) }
+		if !slices.ContainsFunc(signatureTypes, isOfType) {
 			return false
 		}
 	}

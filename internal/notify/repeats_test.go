@@ -12,10 +12,10 @@ import (
 func TestQuietPeriodsEnd(t *testing.T) {
 	for severity, want := range map[status.Severity]int{status.Info: 24, status.Error: 2} {
 		synctest.Test(t, func(t *testing.T) {
-			l, sent := newLedger(nil), 0
+			f, sent := newRepeatFilter(nil), 0
 			event := &status.Event{Object: objects.New(objects.ImagePolicy), Severity: severity, Message: "again"}
 			for range 120 {
-				if settle, fresh := l.open(t.Context(), event.Object).claim("chat", event); fresh {
+				if settle, fresh := f.open(t.Context(), event.Object).claim("chat", event); fresh {
 					sent++
 					settle(true)
 				}
