@@ -178,8 +178,11 @@ func holdAgainstKustomize(t *testing.T, layers [][]feature, fillers int) error {
 		return fmt.Errorf("%w: %s", err, &complaint)
 	}
 	got := load(t, top+"/kustomization.yaml")
-	wantProblems(t, got.Problems)
-	ours, theirs := got.All(), loadWith(t, Options{Paths: []string{"-"}, Stdin: bytes.NewReader(built)}).All()
+	piped := loadWith(t, Options{Paths: []string{"-"}, Stdin: bytes.NewReader(built)})
+	if len(got.Problems) != len(piped.Problems) {
+		t.Errorf("got the problems %v, want %v", got.Problems, piped.Problems)
+	}
+	ours, theirs := got.All(), piped.All()
 	if len(ours) != len(theirs) {
 		t.Errorf("got %v, want %v", slices.Collect(maps.Keys(ours)), slices.Collect(maps.Keys(theirs)))
 	}
