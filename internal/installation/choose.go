@@ -316,8 +316,9 @@ func (c *instance) recorded(ctx context.Context) (map[objects.Key]bool, error) {
 	keys, err := c.store.List(ctx, "", "")
 	recorded := map[objects.Key]bool{}
 	for _, key := range keys {
-		if key != rosterKey {
-			recorded[state.ObjectKey(key)] = true
+		// The roster and the salt of logins belong to no object.
+		if object := state.ObjectKey(key); object.Kind.Has(objects.HasStatus) {
+			recorded[object] = true
 		}
 	}
 	return recorded, err
