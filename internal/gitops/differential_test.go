@@ -224,9 +224,10 @@ func TestALargeBuildKeepsItsNameReferences(t *testing.T) {
 
 func TestGeneratedOverlaysAreAsInKustomize(t *testing.T) {
 	testpeer.Need(t, "kustomize")
-	compared := 0
+	tried, compared := 0, 0
 	for seed := range uint64(*seeds) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			tried++
 			random := rand.New(rand.NewPCG(seed, 0))
 			layers := make([][]feature, 2+random.IntN(2))
 			for i := range layers {
@@ -243,8 +244,8 @@ func TestGeneratedOverlaysAreAsInKustomize(t *testing.T) {
 			}
 		})
 	}
-	t.Logf("kustomize built %d of %d", compared, *seeds)
-	if compared < *seeds/2 {
+	t.Logf("kustomize built %d of %d", compared, tried)
+	if compared < tried/2 {
 		t.Error("too few of the generated overlays are valid")
 	}
 }
