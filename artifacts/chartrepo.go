@@ -39,6 +39,8 @@ type ChartRepository struct {
 	// Registry reaches oci:// URLs, those in an index too.
 	Registry *registry.Client
 	Limits   Limits
+	// ListTags, if set, is asked for a chart's tags in place of Registry.
+	ListTags func(context.Context, registry.Repository) ([]string, error)
 }
 
 // Versions returns the index's entries for a chart, less those with no URL that
@@ -71,7 +73,7 @@ func (r ChartRepository) Find(ctx context.Context, name, version string) (regist
 	if fullVersion(version) != nil {
 		return at(version), nil
 	}
-	tags, err := r.Registry.Repository(repository).Tags(ctx)
+	tags, err := r.tags(ctx, repository)
 	if err != nil {
 		return registry.ChartVersion{}, err
 	}
@@ -84,6 +86,13 @@ func (r ChartRepository) Find(ctx context.Context, name, version string) (regist
 		}
 	}
 	return bestChart(versions, name, version)
+}
+
+func (r ChartRepository) tags(ctx context.Context, repository registry.Repository) ([]string, error) {
+	if r.ListTags != nil {
+		return r.ListTags(ctx, repository)
+	}
+	return r.Registry.Repository(repository).Tags(ctx)
 }
 
 // fullVersion parses a version of three parts, or returns nil.

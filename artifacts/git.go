@@ -24,7 +24,8 @@ import (
 type GitClient struct{ cache *git.Cache }
 
 // NewGitClient keeps its caches in dir, or in a temporary directory if that is empty.
-func NewGitClient(dir string) *GitClient { return &GitClient{git.NewCache(dir)} }
+// Within a process, all who are given one directory share what is fetched.
+func NewGitClient(dir string) *GitClient { return &GitClient{git.SharedCache(dir)} }
 
 // Close releases the caches.
 func (c *GitClient) Close() error { return c.cache.Close() }
@@ -171,10 +172,10 @@ func readCommit(repo *git.Repo, revision git.Revision) (commit GitCommit, err er
 // copyFiles returns the submodules that remain to be fetched.
 func (w *checkout) copyFiles(ctx context.Context, repo *git.Repo, commit git.Hash, dir string) ([]submodule, error) {
 	var (
-		links      []git.Entry
+		links      []git.TreeEntry
 		gitmodules git.Hash
 	)
-	err := repo.Walk(commit, func(e git.Entry) error {
+	err := repo.Walk(commit, func(e git.TreeEntry) error {
 		if e.Path == ".gitmodules" {
 			gitmodules = e.Hash
 		}
@@ -204,7 +205,7 @@ func (w *checkout) copyFiles(ctx context.Context, repo *git.Repo, commit git.Has
 	return parseSubmodules(text, links, dir)
 }
 
-func (w *checkout) copyEntry(ctx context.Context, repo *git.Repo, name string, e git.Entry) error {
+func (w *checkout) copyEntry(ctx context.Context, repo *git.Repo, name string, e git.TreeEntry) error {
 	if e.Mode == filemode.Dir || e.Mode == filemode.Submodule {
 		return w.tree.add(name, newDirectory())
 	}

@@ -25,7 +25,7 @@ type submodule struct{ path, url, commit string }
 
 // parseSubmodules returns the links to fetch. It passes over one that .gitmodules
 // does not list, as Flux does, and one with "update = none", as Git does.
-func parseSubmodules(gitmodules []byte, links []git.Entry, dir string) ([]submodule, error) {
+func parseSubmodules(gitmodules []byte, links []git.TreeEntry, dir string) ([]submodule, error) {
 	text := bytes.TrimPrefix(gitmodules, []byte("\ufeff"))
 	parsed := config.New()
 	if err := config.NewDecoder(bytes.NewReader(text)).Decode(parsed); err != nil {

@@ -52,7 +52,7 @@ func TestSubmodulesThatGitSkipsAreNotFetched(t *testing.T) {
 	path = odd
 	url = ../odd.git
 `
-	links := []git.Entry{{Path: "odd"}, {Path: "private"}, {Path: "quoted"}, {Path: "unlisted"}, {Path: "wanted"}}
+	links := []git.TreeEntry{{Path: "odd"}, {Path: "private"}, {Path: "quoted"}, {Path: "unlisted"}, {Path: "wanted"}}
 	for form, text := range map[string]string{
 		"clean":            gitmodules,
 		"CRLF":             strings.ReplaceAll(gitmodules, "\n", "\r\n"),

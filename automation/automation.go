@@ -13,9 +13,11 @@ import (
 	"errors"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/aymanbagabas/go-udiff"
 	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/git"
@@ -34,7 +36,8 @@ const maxIndexes = 256
 // Options configure an [Updater].
 type Options struct {
 	// CacheDir keeps fetched objects between runs, and must hold nothing else.
-	// Empty selects a temporary directory, which Close removes.
+	// Empty selects a temporary directory, which Close removes. Within a process, all
+	// who are given one directory share what is fetched.
 	CacheDir string
 	// MaxDownloadBytes bounds one fetch, MaxUnpackedBytes what it expands to, and
 	// MaxFiles a commit's files and directories. Zero is no limit.
@@ -51,14 +54,14 @@ type Updater struct {
 
 	mu sync.Mutex
 	// turns make jobs on one branch take turns even if their logins differ.
-	turns map[branchKey]chan struct{}
+	turns map[branchKey]*semaphore.Weighted
 }
 
 // New returns an Updater. Close it after use.
 func New(o Options) *Updater {
 	indexes, _ := lru.New[indexKey, *directory](maxIndexes) // it fails only for a size below 1
 	return &Updater{
-		cache: git.NewCache(o.CacheDir), indexes: indexes, turns: map[branchKey]chan struct{}{},
+		cache: git.SharedCache(o.CacheDir), indexes: indexes, turns: map[branchKey]*semaphore.Weighted{},
 		limits: git.Limits{Download: o.MaxDownloadBytes, Unpacked: o.MaxUnpackedBytes, Files: o.MaxFiles},
 	}
 }
@@ -85,6 +88,7 @@ type Result struct {
 	// Commit is the hash of the commit, if it was pushed.
 	Commit string
 	// Unsent is the hash of a pushed commit that has yet to reach the job's Refspec.
+	// It is set too where the push to the branch may have landed, although it failed.
 	Unsent string
 
 	// Proposed lists, for a job with Rebuild, the updates that Checkout lacks, whether
@@ -117,25 +121,29 @@ func (r Result) Diff() string {
 	return diff.String()
 }
 
-type branchKey struct{ url, branch string }
+type branchKey struct{ repository, branch string }
 
 // use runs f as the only writer of the job's branch.
-func (u *Updater) use(ctx context.Context, r *run, f func() error) error {
-	return u.cache.Use(ctx, r.Remote, func(repo *git.Repo) error {
-		r.repo, repo.Limits = repo, u.limits
-		key := branchKey{strings.TrimSuffix(strings.TrimRight(repo.String(), "/"), ".git"), r.branch}
-		u.mu.Lock()
-		if u.turns[key] == nil {
-			u.turns[key] = make(chan struct{}, 1)
-		}
-		turn := u.turns[key]
-		u.mu.Unlock()
-		select {
-		case turn <- struct{}{}:
-			defer func() { <-turn }()
-			return f()
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		}
+func (u *Updater) use(ctx context.Context, r *run, f func(context.Context) error) error {
+	// The turn comes first, since a use of the cache must not wait for another.
+	turn := u.turnOf(branchKey{git.Locate(r.Remote.URL) + " " + git.Port(r.Remote.URL), r.branch})
+	arrived := time.Now()
+	if err := turn.Acquire(ctx, 1); err != nil {
+		return context.Cause(ctx)
+	}
+	defer turn.Release(1)
+	return u.cache.UseSince(ctx, r.Remote, arrived, func(repo *git.Repo) error {
+		repo.Limits = u.limits
+		r.repo, r.ancestry = repo, repo.Ancestry()
+		return f(r.ancestry.Lend(ctx))
 	})
+}
+
+func (u *Updater) turnOf(key branchKey) *semaphore.Weighted {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.turns[key] == nil {
+		u.turns[key] = semaphore.NewWeighted(1)
+	}
+	return u.turns[key]
 }

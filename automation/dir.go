@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/support/replace"
@@ -16,6 +17,7 @@ type DirOptions struct {
 	AllFileTypes bool
 	DryRun       bool
 	Decide       func(ctx context.Context, file string, g marker.Group) marker.Decision
+	Survey       func(context.Context, Survey) error
 }
 
 // UpdateDir edits the marked values under dir in place. It passes over symbolic
@@ -30,28 +32,99 @@ func UpdateDir(ctx context.Context, dir string, o DirOptions) (Result, error) {
 		return Result{}, err
 	}
 	defer root.Close()
+	d := &dirUpdate{DirOptions: o, root: root}
+	if err := d.scan(ctx); err != nil {
+		return Result{}, err
+	}
+	edited, err := d.edit(ctx)
+	if err != nil {
+		return Result{}, err
+	}
 	var all Result
-	var failures []error
-	err = fs.WalkDir(root.FS(), ".", func(name string, d fs.DirEntry, err error) error {
+	for i, c := range edited {
+		if !o.DryRun {
+			c = d.write(d.files[i].Path, c)
+		}
+		all.Outcomes = append(all.Outcomes, c.outcomes...)
+		all.edits = append(all.edits, c.edits...)
+	}
+	return all, errors.Join(d.failures...)
+}
+
+// dirUpdate is one call of UpdateDir.
+type dirUpdate struct {
+	DirOptions
+	root *os.Root
+	// files are those with markers, and contents what each held when it was scanned.
+	files    []*marker.File
+	contents [][]byte
+	failures []error
+}
+
+func (d *dirUpdate) fail(name string, err error) {
+	d.failures = append(d.failures, notUpdated(name, err).Err(err))
+}
+
+func (d *dirUpdate) scan(ctx context.Context) error {
+	return fs.WalkDir(d.root.FS(), ".", func(name string, found fs.DirEntry, err error) error {
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
 		case err != nil:
-			failures = append(failures, notUpdated(name, err).Err(err))
-		case d.IsDir() && name != ".":
-			if _, err := root.Lstat(name + "/.git"); err == nil || d.Name() == ".git" {
+			d.fail(name, err)
+		case found.IsDir() && name != ".":
+			if _, err := d.root.Lstat(name + "/.git"); err == nil || found.Name() == ".git" {
 				return fs.SkipDir
 			}
-		case d.Type().IsRegular() && marker.Handles(name, o.AllFileTypes):
-			c, err := updateFile(ctx, root, name, o)
-			all.Outcomes, all.edits = append(all.Outcomes, c.outcomes...), append(all.edits, c.edits...)
+		case found.Type().IsRegular() && marker.Handles(name, d.AllFileTypes):
+			f, content, err := scanFileIn(d.root, name)
 			if err != nil {
-				failures = append(failures, notUpdated(name, err).Err(err))
+				d.fail(name, err)
+			} else if len(f.Groups)+len(f.Dead) > 0 {
+				d.files = append(d.files, &f)
+				d.contents = append(d.contents, content)
 			}
 		}
 		return nil
 	})
-	return all, errors.Join(append(failures, err)...)
+}
+
+// edit returns what becomes of each file, and writes nothing.
+func (d *dirUpdate) edit(ctx context.Context) ([]changes, error) {
+	survey := Survey{Files: d.files}
+	ofScan := d.failures
+	for {
+		if err := show(ctx, d.Survey, survey); err != nil {
+			return nil, err
+		}
+		d.failures = slices.Clone(ofScan)
+		edited := make([]changes, len(d.files))
+		someUnwritable := false
+		for i, f := range d.files {
+			if ctx.Err() != nil {
+				return nil, context.Cause(ctx)
+			}
+			decide := func(g marker.Group) marker.Decision { return d.Decide(ctx, f.Path, g) }
+			c, err := editFile(f, decide, diskTree{root: d.root, scannedName: f.Path, scanned: d.contents[i]})
+			if err != nil {
+				d.fail(f.Path, err)
+			}
+			edited[i] = c
+			someUnwritable = d.Survey != nil && survey.addUnwritable(c.outcomes) || someUnwritable
+		}
+		if !someUnwritable {
+			return edited, nil
+		}
+	}
+}
+
+// write makes one file's edits, and returns them as they came out.
+func (d *dirUpdate) write(name string, c changes) changes {
+	if err := replace.Files(d.root, c.edits); err != nil {
+		d.fail(name, err)
+		return changes{outcomes: allHeld(c.outcomes, notUpdated(name, err))}
+	}
+	return c
 }
 
 func notUpdated(name string, err error) reason.Reason {
@@ -69,21 +142,4 @@ func scanFileIn(root *os.Root, name string) (marker.File, []byte, error) {
 		return marker.File{}, nil, err
 	}
 	return scanFile(name, file, info.Size())
-}
-
-func updateFile(ctx context.Context, root *os.Root, name string, o DirOptions) (changes, error) {
-	f, data, err := scanFileIn(root, name)
-	if err != nil {
-		return changes{}, err
-	}
-	decide := func(g marker.Group) marker.Decision { return o.Decide(ctx, name, g) }
-	c, err := editFile(&f, decide, diskTree{root: root, scannedName: name, scanned: data})
-	if err != nil || o.DryRun {
-		return c, err
-	}
-	if err = replace.Files(root, c.edits); err != nil {
-		c.edits = nil
-		c.outcomes = allHeld(c.outcomes, notUpdated(name, err))
-	}
-	return c, err
 }

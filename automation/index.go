@@ -27,14 +27,14 @@ type indexKey struct {
 type directory struct {
 	hash git.Hash
 	// entries holds directories and regular files; links and submodules are left out.
-	entries []entry
+	entries []treeEntry
 	// marked holds the entries with markers in or below them.
-	marked []entry
+	marked []treeEntry
 	// count is what it and all below it add to [indexer.count].
 	count int
 }
 
-type entry struct {
+type treeEntry struct {
 	name string
 	hash git.Hash
 	dir  *directory
@@ -92,19 +92,19 @@ func (x *indexer) directory(ctx context.Context, tree git.Hash, prefix string, e
 	// Long paths count for more, which bounds nesting too.
 	counted := x.count
 	x.count += len(listed) * (1 + len(prefix)/256)
-	known := map[string]entry{}
+	known := map[string]treeEntry{}
 	if earlier != nil {
-		known = make(map[string]entry, len(earlier.entries))
+		known = make(map[string]treeEntry, len(earlier.entries))
 		for _, e := range earlier.entries {
 			known[e.name] = e
 		}
 	}
-	d := &directory{hash: tree, entries: make([]entry, 0, len(listed))}
+	d := &directory{hash: tree, entries: make([]treeEntry, 0, len(listed))}
 	for _, l := range listed {
 		if limit := x.repo.Limits.Files; limit > 0 && x.count > limit {
 			return nil, x.repo.TooLarge(int64(limit), "files", "--max-files")
 		}
-		e, before := entry{name: l.Path, hash: l.Hash}, known[l.Path]
+		e, before := treeEntry{name: l.Path, hash: l.Hash}, known[l.Path]
 		switch {
 		case l.Mode != filemode.Dir && l.Mode != filemode.Regular && l.Mode != filemode.Executable:
 			continue
@@ -145,15 +145,15 @@ func (x *indexer) file(blob git.Hash, path string) (*marker.File, error) {
 }
 
 // find returns the entry at a clean path.
-func (d *directory) find(path string) (entry, bool) {
+func (d *directory) find(path string) (treeEntry, bool) {
 	if path == "" {
-		return entry{dir: d}, true
+		return treeEntry{dir: d}, true
 	}
 	name, rest, below := strings.Cut(path, "/")
-	i := slices.IndexFunc(d.entries, func(e entry) bool { return e.name == name })
+	i := slices.IndexFunc(d.entries, func(e treeEntry) bool { return e.name == name })
 	switch {
 	case i < 0 || below && d.entries[i].dir == nil:
-		return entry{}, false
+		return treeEntry{}, false
 	case below:
 		return d.entries[i].dir.find(rest)
 	}

@@ -27,6 +27,8 @@ type Job struct {
 	// Decide says what a group of markers should become. It may be asked about
 	// a group more than once.
 	Decide func(ctx context.Context, file string, g marker.Group) marker.Decision
+	// Survey, if set, is called before Decide for each commit that the run builds on. Its error ends the run.
+	Survey func(context.Context, Survey) error
 	// Memo is that of an earlier result, less the policies that Decide may now
 	// answer differently. It may be left empty.
 	Memo Memo
@@ -40,7 +42,7 @@ type Job struct {
 	Signer Signer
 
 	// PushBranch receives the commit; empty selects Checkout's branch. Another
-	// branch starts from Checkout, and is appended to once it exists.
+	// branch starts from Checkout, and is appended to until Checkout has all that it brings.
 	PushBranch string
 	// Refspec, such as HEAD:refs/for/main, pushes each new commit to a second reference.
 	Refspec string
@@ -50,14 +52,17 @@ type Job struct {
 	// Rebuild keeps PushBranch at one commit on top of Checkout, for as long as
 	// Journal shows that it holds only this job's commits.
 	Rebuild bool
-	// MergedRef names a reference at a commit that has been merged into Checkout,
-	// perhaps by a squash. Rebuild starts a PushBranch that is still there afresh.
+	// MergedRef is a commit that has been merged into Checkout, perhaps by a squash, or a
+	// reference at it. Rebuild starts a PushBranch that is still there afresh.
 	MergedRef string
 	// Journal may be nil. No commit then counts as the job's own.
 	Journal Journal
 	// BeforePush, if set, is called before each attempt to push, with a result that
 	// lists only the updated markers. Its error ends the run.
 	BeforePush func(context.Context, Result) error
+	// BeforeSend, if set, is called before each push to Refspec, with the last commit that the
+	// destination has of the branch, if any, and the one that it will get. Its error ends the run.
+	BeforeSend func(ctx context.Context, from, to string) error
 }
 
 // Journal remembers the commits at which a push branch held nothing but one
@@ -65,7 +70,8 @@ type Job struct {
 type Journal interface {
 	// Record is called before the push. Recording a commit again makes it the latest.
 	Record(ctx context.Context, branch, commit, change string) error
-	// Lookup returns the change that was recorded with a commit, or "".
+	// Lookup returns the change that was recorded with a commit, or "". A journal that
+	// knows the job's commits in another way returns the hash of the commit's parent.
 	Lookup(ctx context.Context, branch, commit string) (change string, err error)
 }
 
@@ -118,7 +124,8 @@ func (j Job) settings() (settings, error) {
 		if !strings.HasPrefix(target, "refs/") {
 			target = git.Heads + target
 		}
-		if source != "HEAD" && strings.TrimPrefix(source, git.Heads) != s.branch || plumbing.ReferenceName(target).Validate() != nil {
+		pushesBranch := source == "HEAD" || strings.TrimPrefix(source, git.Heads) == s.branch
+		if !pushesBranch || plumbing.ReferenceName(target).Validate() != nil {
 			return invalid(reason.New(reason.InvalidAutomation, "the refspec %q does not push branch %q to one reference", j.Refspec, s.branch).
 				WithFix("write git.push.refspec as %s%s:refs/…", git.Heads, s.branch))
 		}

@@ -1,28 +1,26 @@
 package automation
 
 import (
-	"context"
 	"hash/maphash"
 	"slices"
 	"strings"
 
-	"github.com/go-git/go-git/v5/plumbing"
-
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/support/replace"
-	"github.com/tagtide/tagtide/reason"
 )
 
 // work is the job's edits on top of one commit.
 type work struct {
 	parent git.Hash
 	// branch holds parent. It is empty for the checkout.
-	branch  string
-	root    *look
-	updated []marker.Outcome
-	edits   []replace.File
-	moves   []move
+	branch string
+	root   *look
+	// surveyed holds the files that were decided, and not taken from the memo.
+	surveyed []*marker.File
+	updated  []marker.Outcome
+	edits    []replace.File
+	moves    []move
 }
 
 // look is what becomes of the markers in a file, or below a directory. It is never
@@ -57,6 +55,12 @@ func (s *sieve) add(p policy) {
 	s[bit/64] |= 1 << (bit % 64)
 }
 
+func (s *sieve) addAll(other *sieve) {
+	for i := range s {
+		s[i] |= other[i]
+	}
+}
+
 func (s *sieve) meets(other *sieve) bool {
 	for i := range s {
 		if s[i]&other[i] != 0 {
@@ -66,20 +70,40 @@ func (s *sieve) meets(other *sieve) bool {
 	return false
 }
 
-func lookOver(name string, tree git.Hash, below []*look) *look {
-	d := &look{name: name, hash: tree, settled: true, below: below, policies: new(sieve)}
-	for _, l := range below {
-		d.settled, d.count = d.settled && l.settled, d.count+l.count
+// sumUp fills in a directory's look from those below it.
+func (d *look) sumUp() {
+	d.settled, d.policies = true, new(sieve)
+	for _, l := range d.below {
+		d.settled = d.settled && l.settled
+		d.count += l.count
 		for i := range l.outcomes {
 			d.policies.add(policyOf(&l.outcomes[i]))
 		}
 		if l.policies != nil {
-			for i := range d.policies {
-				d.policies[i] |= l.policies[i]
-			}
+			d.policies.addAll(l.policies)
 		}
 	}
-	return d
+}
+
+// outcomesOf returns the outcomes of the file at a path below l.
+func (l *look) outcomesOf(path string) []marker.Outcome {
+	name, rest, isBelow := strings.Cut(path, "/")
+	if isBelow {
+		name += "/"
+	}
+	i, found := slices.BinarySearchFunc(l.below, name, func(child *look, name string) int {
+		if child.below != nil {
+			return strings.Compare(child.name+"/", name) // Git's order
+		}
+		return strings.Compare(child.name, name)
+	})
+	switch {
+	case !found:
+		return nil
+	case isBelow:
+		return l.below[i].outcomesOf(rest)
+	}
+	return l.below[i].outcomes
 }
 
 func (w *work) outcomes() []marker.Outcome {
@@ -107,103 +131,25 @@ func (l *look) applied(edited map[string][]byte) *look {
 	case l.settled:
 		return l
 	case l.below != nil:
-		below := make([]*look, len(l.below))
+		// With no hash, the next run compares its entries.
+		done := &look{name: l.name, below: make([]*look, len(l.below))}
 		for i, child := range l.below {
-			below[i] = child.applied(edited)
+			done.below[i] = child.applied(edited)
 		}
-		return lookOver(l.name, git.Hash{}, below) // with no hash, the next run compares its entries
+		done.sumUp()
+		return done
 	case edited[l.outcomes[0].File] == nil:
 		return l
 	}
 	done := *l
-	done.hash, done.outcomes, done.settled = plumbing.ComputeHash(plumbing.BlobObject, edited[l.outcomes[0].File]), slices.Clone(l.outcomes), true
+	done.hash = blobHash(edited[l.outcomes[0].File])
+	done.outcomes = slices.Clone(l.outcomes)
+	// A reason may speak of the old value.
+	done.settled = !slices.ContainsFunc(l.outcomes, func(o marker.Outcome) bool { return o.Code != "" })
 	for i := range done.outcomes {
-		// A reason may speak of the old value.
-		o := &done.outcomes[i]
-		if done.settled = done.settled && o.Code == ""; o.State == marker.Updated {
+		if o := &done.outcomes[i]; o.State == marker.Updated {
 			o.State, o.Old = marker.Current, o.New
 		}
 	}
 	return &done
-}
-
-// edit applies the job's decisions to a commit of branch, which is empty for the checkout.
-func (r *run) edit(ctx context.Context, commit git.Hash, branch string) (*work, error) {
-	root, err := r.index(ctx, commit, branch)
-	if err != nil {
-		return nil, err
-	}
-	if _, ok := root.find(r.path); !ok {
-		return nil, reason.New(reason.NoSuchUpdatePath, "update.path %q is not in %s at commit %.7s", r.Path, r.repo, commit).
-			WithFix("give a path from the repository's root that passes through no symbolic link or submodule").Err(nil)
-	}
-	for {
-		e := &editor{run: r, work: &work{parent: commit, branch: branch}, index: root}
-		for p := range r.stale {
-			e.sieve.add(p)
-		}
-		if e.root, err = e.directory(ctx, "", root, r.known); err != nil {
-			return nil, err
-		}
-		// A policy that moves in one file must move in all, whatever is remembered of it.
-		before := len(r.stale)
-		for i := range e.updated {
-			r.stale[policyOf(&e.updated[i])] = true
-		}
-		if r.known == nil || len(r.stale) == before {
-			r.known = e.root
-			return e.work, nil
-		}
-	}
-}
-
-// editor fills one work. It passes over what is known, settled and names no stale policy.
-type editor struct {
-	*work
-	run   *run
-	index *directory
-	sieve sieve // of the run's stale policies
-}
-
-func (e *editor) directory(ctx context.Context, name string, d *directory, known *look) (_ *look, err error) {
-	if known == nil {
-		known = &look{}
-	}
-	if known.settled && known.hash == d.hash && !known.policies.meets(&e.sieve) {
-		return known, nil
-	}
-	byName := make(map[string]*look, len(known.below))
-	for _, l := range known.below {
-		byName[l.name] = l
-	}
-	below := make([]*look, len(d.marked))
-	for i, entry := range d.marked {
-		switch l := byName[entry.name]; {
-		case entry.dir != nil:
-			below[i], err = e.directory(ctx, entry.name, entry.dir, l)
-		case l != nil && l.settled && l.hash == entry.hash && !slices.ContainsFunc(l.outcomes, e.isStale):
-			below[i] = l
-		default:
-			below[i], err = e.file(ctx, entry)
-		}
-		if err != nil {
-			return nil, err
-		}
-	}
-	return lookOver(name, d.hash, below), nil
-}
-
-func (e *editor) isStale(o marker.Outcome) bool { return e.run.stale[policyOf(&o)] }
-
-func (e *editor) file(ctx context.Context, entry entry) (*look, error) {
-	r, f := e.run, entry.file
-	decide := func(g marker.Group) marker.Decision { return r.Decide(ctx, f.Path, g) }
-	if rest, ok := strings.CutPrefix(f.Path, r.path); r.path != "" && (!ok || rest != "" && rest[0] != '/') {
-		why := reason.New(reason.OutsideUpdatePath, "the file is outside update.path %q", r.Path).WithFix("widen update.path or move the file")
-		decide = func(marker.Group) marker.Decision { return marker.Decision{State: marker.Dead, Reason: why} }
-	}
-	c, err := editFile(f, decide, commitTree{repo: r.repo, index: e.index})
-	e.updated, e.edits, e.moves = append(e.updated, updatedIn(c.outcomes)...), append(e.edits, c.edits...), append(e.moves, c.moves...)
-	settled := len(c.edits) == 0 && !slices.ContainsFunc(c.outcomes, waitsForOtherFiles)
-	return &look{name: entry.name, hash: entry.hash, settled: settled, count: len(c.outcomes), outcomes: c.outcomes}, err
 }

@@ -7,9 +7,12 @@ import "github.com/tagtide/tagtide/automation/marker"
 // cost follows the change. It is never modified, and its zero value is empty.
 type Memo struct {
 	path  string
-	root  *look
+	known looks
 	stale *stalePolicy
 }
+
+// looks holds the latest look at the checkout and at the push branch. Either may be nil.
+type looks struct{ checkout, branch *look }
 
 type stalePolicy struct {
 	policy
@@ -23,13 +26,13 @@ func (m Memo) Without(kind marker.Kind, namespace, name string) Memo {
 }
 
 // open returns what a job with this path can use of m.
-func (m Memo) open(path string) (known *look, stale map[policy]bool) {
+func (m Memo) open(path string) (known looks, stale map[policy]bool) {
 	stale = map[policy]bool{}
 	if m.path != path {
-		return nil, stale
+		return looks{}, stale
 	}
 	for s := m.stale; s != nil; s = s.next {
 		stale[s.policy] = true
 	}
-	return m.root, stale
+	return m.known, stale
 }

@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/reason"
 )
 
 // maxListed bounds the changes that the default message lists.
@@ -29,12 +30,17 @@ func (r *run) message(w *work) (string, error) {
 func defaultMessage(moves []move) string {
 	var changes []string
 	files, kinds := map[string][]string{}, map[marker.Kind]bool{}
+	causes := map[string]string{}
 	for _, m := range moves {
 		change := oneLine(m.String())
 		if files[change] == nil {
 			changes = append(changes, change)
 		}
-		files[change], kinds[m.Kind] = append(files[change], oneLine(m.File)), true
+		files[change] = append(files[change], oneLine(m.File))
+		kinds[m.Kind] = true
+		if m.Code == reason.MovedDown {
+			causes[change] = "  " + oneLine(m.Message) + "\n"
+		}
 	}
 	var text strings.Builder
 	switch {
@@ -48,14 +54,11 @@ func defaultMessage(moves []move) string {
 		fmt.Fprintf(&text, "Update %d images\n\n", len(changes))
 	}
 	for _, change := range changes[:min(len(changes), maxListed)] {
-		fmt.Fprintf(&text, "- %s\n  in %s\n", change, strings.Join(slices.Compact(files[change]), ", "))
+		fmt.Fprintf(&text, "- %s\n  in %s\n%s", change, strings.Join(slices.Compact(files[change]), ", "), causes[change])
 	}
 	if len(changes) > maxListed {
 		fmt.Fprintf(&text, "- and %d more\n", len(changes)-maxListed)
 	}
-	fmt.Fprintf(&text, "\nA plain revert is bumped again. To make a rollback stick, add\n"+
-		"\"hold\": \"true\" to the marker as well:\n\n    # {\"$%s\": %q, \"hold\": \"true\"}\n",
-		strings.ToLower(string(moves[0].Kind)), moves[0].Setter)
 	return text.String()
 }
 

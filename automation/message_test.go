@@ -15,8 +15,7 @@ func TestMessages(t *testing.T) {
 	})
 	f.job.Path, f.job.DryRun = "apps", true
 	const web, api = "registry.example/team/web", "registry.example/team/api"
-	const standard = "Update 2 images\n\n- " + api + " from 1.0.0 to 2.0.0\n  in apps/api.yaml\n- " + web + " from 1.0.0 to 1.1.0\n  in apps/values.yaml, apps/web.yaml\n\n" +
-		"A plain revert is bumped again. To make a rollback stick, add\n\"hold\": \"true\" to the marker as well:\n\n    # {\"$imagepolicy\": \"apps:api\", \"hold\": \"true\"}\n"
+	const standard = "Update 2 images\n\n- " + api + " from 1.0.0 to 2.0.0\n  in apps/api.yaml\n- " + web + " from 1.0.0 to 1.1.0\n  in apps/values.yaml, apps/web.yaml\n"
 	for own, want := range map[string]string{" \n": standard, "\nBump\x00\n\n": "Bump\n"} {
 		f.job.Message = func([]marker.Outcome, string) (string, error) { return own, nil }
 		if r, err := f.try("web", "1.1.0", "api", "2.0.0"); err != nil || r.Message != want {

@@ -396,14 +396,16 @@ func TestTrafficOfABump(t *testing.T) {
 		f := newFixture(t)
 		f.fleet(size, 100)
 		for i, tag := range []string{"1.1.0", "1.2.0", "1.3.0"} {
+			wantRequests := 2
 			if i == 2 {
+				wantRequests++ // The checkout must be looked at too.
 				f.job.PushBranch = "auto"
 				f.bump("app1", tag)
 			}
 			requests0, bytes0 := f.server.Traffic()
 			f.bump("app0", tag)
 			requests, bytes := f.server.Traffic()
-			if requests, bytes = requests-requests0, bytes-bytes0; requests != 2 || bytes > 3000 {
+			if requests, bytes = requests-requests0, bytes-bytes0; int(requests) != wantRequests || bytes > 3000 {
 				t.Errorf("with %d files, a bump took %d requests and %d bytes", size, requests, bytes)
 			}
 			t.Logf("%d files: %d bytes", size, bytes)

@@ -26,7 +26,17 @@ const (
 	ClocksUnreadable Code = "ClocksUnreadable"
 	// WouldDowngrade marks a value in Git that ranks above its policy's choice.
 	WouldDowngrade Code = "WouldDowngrade"
-	// MovedDown warns that a value went down because its tag was deleted.
+	// AheadOfPolicy marks a person's value that the policy in the cluster has not been seen to admit.
+	AheadOfPolicy Code = "AheadOfPolicy"
+	// Reverted marks a value that a person has lowered, or put back.
+	Reverted Code = "Reverted"
+	// Blocked marks a version that a Block names, or a value that stays because of one.
+	Blocked Code = "Blocked"
+	// BlockUnusable says that a Block is invalid or cannot be read, and holds all that it might cover.
+	BlockUnusable Code = "BlockUnusable"
+	// VersionGone warns that a version stands in Git, and that upstream does not have it.
+	VersionGone Code = "VersionGone"
+	// MovedDown warns that a value went down, off a blocked version.
 	MovedDown Code = "MovedDown"
 	// DigestOutdated marks a value whose digest is newer than its policy's.
 	DigestOutdated Code = "DigestOutdated"

@@ -31,6 +31,7 @@ func AddToScheme(s *runtime.Scheme) error {
 	s.AddKnownTypes(GroupVersion,
 		&ImageGate{}, &ImageGateList{},
 		&ChartPolicy{}, &ChartPolicyList{},
+		&Block{}, &BlockList{},
 		&PullRequestTemplate{}, &PullRequestTemplateList{},
 	)
 	metav1.AddToGroupVersion(s, GroupVersion)

@@ -115,6 +115,7 @@ func (f *engineFlags) openFiles(ctx context.Context, g *globals, follow bool) (*
 	if err != nil {
 		return nil, nil, err
 	}
+	config.OneShot = !follow
 	config.Credentials.HostLogins, config.AllFileTypes, config.NativeAlerts = true, true, true
 
 	var door *files.Door

@@ -103,7 +103,7 @@ func (f *explainFlags) explain(ctx context.Context, g *globals, name string) err
 	if !ok {
 		return errors.New("stopped before the policy had chosen")
 	}
-	if block := a.Engine.Block(); block != nil {
+	if block := a.Engine.Incomplete(); block != nil {
 		g.log.Warn(block.String())
 	}
 

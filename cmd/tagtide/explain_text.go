@@ -32,6 +32,10 @@ func (t explanationText) print(e choose.Explanation, total int) {
 			}
 		}
 	}
+	for _, hold := range e.Holds {
+		fmt.Println(t.style.Yellow("Held:"), terminal.Line(hold.Message))
+		t.printFix("  ", hold.Fix)
+	}
 	for _, w := range e.Warnings {
 		fmt.Println(t.style.Yellow("Warning:"), terminal.Line(w.Message))
 		t.printFix("  ", w.Fix)
@@ -43,10 +47,6 @@ func (t explanationText) print(e choose.Explanation, total int) {
 	}
 	if hidden {
 		fmt.Println("\nSee one tag with --tag, or every tag with --all.")
-	}
-	if e.Selected != nil {
-		fmt.Println("\nA value in Git that satisfies the policy and ranks higher stays. To roll back,\n" +
-			`set the old value and add "hold": "true" to its marker: a plain revert is bumped again.`)
 	}
 }
 

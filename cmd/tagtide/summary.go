@@ -123,11 +123,16 @@ func (t summaryTable) markers(outcomes []marker.Outcome) {
 }
 
 func (t summaryTable) commit(r commits.Report) {
-	target := fmt.Sprintf("to branch %s of %s", r.Branch, r.URL)
-	if r.Commit != "" {
-		t.row(t.style.Green, "pushed", r.Automation.String(), fmt.Sprintf("%.7s %s", r.Commit, target))
-	} else if r.Diff != "" {
-		t.row(t.style.Green, "would push", r.Automation.String(), target)
+	for _, gone := range r.Gone {
+		t.row(t.style.Red, "gone", objects.Origin{File: gone.File, Line: gone.Line}.String(), gone.String())
+	}
+	for _, push := range r.Pushes {
+		target := fmt.Sprintf("to branch %s of %s", push.Branch, r.URL)
+		if push.Commit == "" {
+			t.row(t.style.Green, "would push", r.Automation.String(), target)
+		} else {
+			t.row(t.style.Green, "pushed", r.Automation.String(), fmt.Sprintf("%.7s %s", push.Commit, target))
+		}
 	}
 	for _, pr := range r.PullRequests {
 		t.row(t.style.Plain, pr.State, "pull request from "+pr.Branch, pr.URL)

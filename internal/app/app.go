@@ -18,18 +18,22 @@ import (
 
 	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/internal/catalog"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/controller/images"
 	"github.com/tagtide/tagtide/internal/controller/sources"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/door/kube"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/git"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/metrics"
 	"github.com/tagtide/tagtide/internal/notify"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/transport"
+	"github.com/tagtide/tagtide/internal/upstream"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -54,14 +58,16 @@ type App struct {
 	// onlyNamespace is set if the cluster's other namespaces are not watched.
 	onlyNamespace string
 
-	store    *storage.Store
-	keeper   *state.Keeper
-	catalog  *catalog.Catalog
-	pool     *transport.Pool
-	logins   *credentials.Resolver
-	notifier *notify.Notifier
-	metrics  *metrics.Metrics
-	pushes   pushLog
+	store     *storage.Store
+	keeper    *state.Keeper
+	catalog   *catalog.Catalog
+	pool      *transport.Pool
+	logins    *credentials.Resolver
+	notifier  *notify.Notifier
+	metrics   *metrics.Metrics
+	upstreams *upstream.Set
+	ledger    *ledger.Ledger
+	interests interests
 	// following is set while another process holds the store's lease.
 	following atomic.Bool
 
@@ -157,7 +163,7 @@ func (a *App) openStore(ctx context.Context) (err error) {
 func (a *App) buildEngine() (err error) {
 	c := a.config
 	a.metrics = a.newMetrics()
-	a.pool = transport.NewPool(transport.Options{Observe: a.metrics.Exchange, Patience: c.patience(), OneShot: c.Timeout > 0, UserAgent: "tagtide/" + c.Version})
+	a.pool = transport.NewPool(transport.Options{Observe: a.metrics.Exchange, Patience: c.patience(), OneShot: c.OneShot, UserAgent: "tagtide/" + c.Version})
 	c.Credentials.Pool, c.Credentials.Notice = a.pool, func(notice string) { a.log.Info(notice) }
 	c.Credentials.Store = c.Store
 	c.Credentials.Salt = func() string { return credentials.StoredSalt(a.store) }
@@ -166,37 +172,53 @@ func (a *App) buildEngine() (err error) {
 	// The engine looks at its handlers only once it runs, and they need the engine.
 	handlers := map[objects.Kind]engine.Handler{}
 	a.Engine = engine.New(engine.Options{
-		Door: a.door, Handlers: handlers, Events: a.event, Jitter: c.Jitter, Log: a.log,
+		Door: a.door, Handlers: handlers, Events: a.event, Jitter: c.Jitter, Log: a.log, Hurry: transport.Urgent,
 		Suspended: func(ctx context.Context, run *engine.Run) (engine.Result, error) { return a.Sources.Repair(ctx, run) },
 		Finished:  a.metrics.Finished, Forgotten: a.metrics.Forget,
 	})
 
+	a.ledger = ledger.New(a.keeper)
+	a.upstreams = upstream.New(upstream.Options{
+		Waker: controller.Waker{Engine: a.Engine}, OneShot: c.OneShot, Scanned: a.metrics.Scan,
+		GitDir:    a.cacheDir("git"),
+		GitLimits: git.Limits{Download: c.Limits.DownloadBytes, Unpacked: c.Limits.UnpackedBytes, Files: c.Limits.Files},
+	})
+	a.onClose(a.upstreams.Close)
+	gitDir, err := a.upstreams.GitDir()
+	if err != nil {
+		return err
+	}
+
 	a.Images = images.New(images.Options{
-		Credentials: a.logins, State: a.keeper, Lookup: a.door, Log: a.log, OnScan: a.metrics.Scan,
-		OneShot: c.Timeout > 0, Timeout: c.Timeout, DryRun: c.DryRun,
+		Engine: a.Engine, Upstreams: a.upstreams, Ledger: a.ledger,
+		Credentials: a.logins, State: a.keeper, Lookup: a.door, Log: a.log,
+		OneShot: c.OneShot, Timeout: c.Timeout, DryRun: c.DryRun,
 		NoCrossNamespaceRefs: c.NoCrossNamespaceRefs, RequireGate: c.RequireGate, Limits: c.Limits,
 	})
-	a.Images.Bind(a.Engine)
 	a.keeper.YieldTo(a.Engine.Busy)
 	maps.Copy(handlers, a.Images.Handlers())
 
 	updater := automation.New(automation.Options{
-		CacheDir:         a.cacheDir("automation"),
+		CacheDir:         gitDir,
 		MaxDownloadBytes: c.Limits.DownloadBytes, MaxUnpackedBytes: c.Limits.UnpackedBytes, MaxFiles: c.Limits.Files,
 	})
 	a.onClose(updater.Close)
-	a.Updates = commits.New(commits.Options{
-		Images: a.Images, Updater: updater, Credentials: a.logins, State: a.keeper,
-		Timeout: c.patience(), DryRun: c.DryRun, AllFileTypes: c.AllFileTypes,
+	options := commits.Options{
+		Engine: a.Engine, Images: a.Images, Updater: updater, Upstreams: a.upstreams, Ledger: a.ledger, Credentials: a.logins,
+		Timeout: c.patience(), DryRun: c.DryRun, OneShot: c.OneShot, AllFileTypes: c.AllFileTypes,
 		CrossNamespaceMarkers: c.CrossNamespaceMarkers, NoCrossNamespaceRefs: c.NoCrossNamespaceRefs,
-		Confirm: confirmOnce(a.keeper, c.Confirm), CheckPush: a.checkPush, Pushed: a.pushed,
-	})
-	a.Updates.Bind(relay{a.Engine, a})
+		RulesLag: a.cluster != nil, Confirm: confirmOnce(a.keeper, c.Confirm), Pushed: a.metrics.Pushed,
+	}
+	if a.cluster != nil && !c.DryRun {
+		options.CheckObjects = a.cluster.CheckObjects
+		options.CheckPush = a.cluster.CheckPush
+	}
+	a.Updates = commits.New(options)
 	maps.Copy(handlers, a.Updates.Handlers())
 
 	a.Sources, err = sources.New(sources.Options{
 		Store: a.store, Catalog: a.catalog, Credentials: a.logins, Engine: relay{a.Engine, a}, Log: a.log,
-		AdvertiseURL: c.AdvertiseURL, GitCacheDir: a.cacheDir("sources"), Limits: c.Limits,
+		AdvertiseURL: c.AdvertiseURL, Upstreams: a.upstreams, Limits: c.Limits,
 		Timeout: c.patience(), DryRun: c.DryRun,
 	})
 	if err != nil {
@@ -256,7 +278,7 @@ func (a *App) checkObjects() error {
 // event logs an event and passes it on. A one-shot command reports at its end instead of logging.
 func (a *App) event(e status.Event) {
 	level := slog.LevelInfo
-	if a.config.Timeout > 0 || e.Severity == status.Trace {
+	if a.config.OneShot || e.Severity == status.Trace {
 		level = slog.LevelDebug
 	} else if e.Severity == status.Error {
 		level = slog.LevelError

@@ -24,7 +24,7 @@ func NewInCluster(ctx context.Context, config Config, o ClusterOptions) (*App, e
 	a := &App{config: config}
 	o.Door.Runs, o.Door.DryRun, o.Door.Log, o.Door.UserAgent = config.kinds(), config.DryRun, config.Log, "tagtide/"+config.Version
 	o.Door.Lull = func(ctx context.Context, limit time.Duration) { a.Engine.Lull(ctx, limit) }
-	o.Door.Announce = a.announce
+	o.Door.Announce = func(key objects.Key, tag string) { a.upstreams.Announce(key, tag) }
 	var err error
 	if a.cluster, err = kube.Open(o.Door); err != nil {
 		return nil, err
@@ -86,11 +86,4 @@ func (a *App) leadImages(ctx context.Context) {
 	})
 	a.lead(ctx, objects.Kinds(objects.LeadsToChoice))
 	work.Wait()
-}
-
-func (a *App) checkPush(ctx context.Context) error {
-	if a.cluster == nil || a.config.DryRun {
-		return nil
-	}
-	return a.cluster.CheckPush(ctx)
 }

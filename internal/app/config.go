@@ -52,7 +52,9 @@ type Config struct {
 	Controllers []Controller
 	// DryRun writes nothing anywhere, takes no lease and sends no event.
 	DryRun bool
-	// Timeout makes this a one-shot command, which gives up on a failing peer within it.
+	// OneShot is set for a command that runs its objects once and ends.
+	OneShot bool
+	// Timeout is the time within which such a command gives up on a failing peer.
 	Timeout time.Duration
 
 	Store        string

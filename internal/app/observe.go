@@ -6,6 +6,7 @@ import (
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/dashboard"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/metrics"
 	"github.com/tagtide/tagtide/internal/objects"
 )
@@ -16,7 +17,7 @@ type observed struct{ a *App }
 func (o observed) Get(key objects.Key) (objects.Entry, bool) { return o.a.Engine.Get(key) }
 func (o observed) Runs(kind objects.Kind) bool               { return o.a.Engine.Runs(kind) }
 func (o observed) Reports() []commits.Report                 { return o.a.Updates.Reports() }
-func (o observed) Pushes() []commits.Report                  { return o.a.pushes.list() }
+func (o observed) Pushes() []ledger.Push                     { return o.a.ledger.Pushes() }
 func (o observed) Incomplete() bool                          { return o.a.config.incomplete() }
 
 func (o observed) List(kind objects.Kind, namespace string) []objects.Entry {
@@ -33,7 +34,7 @@ func (o observed) Explain(policy objects.Key) (choose.Explanation, bool) {
 
 // newMetrics returns nil for a one-shot command, which nobody can scrape.
 func (a *App) newMetrics() *metrics.Metrics {
-	if a.config.Timeout > 0 {
+	if a.config.OneShot {
 		return nil
 	}
 	controllers := map[string][]objects.Kind{}
@@ -45,9 +46,4 @@ func (a *App) newMetrics() *metrics.Metrics {
 
 func (a *App) pages() map[string]http.Handler {
 	return dashboard.Pages(dashboard.Options{Source: observed{a}, Version: a.config.Version, DryRun: a.config.DryRun})
-}
-
-func (a *App) pushed(r commits.Report) {
-	a.pushes.add(r)
-	a.metrics.Pushed(r)
 }

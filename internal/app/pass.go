@@ -7,9 +7,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/automation/marker"
-	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/storage"
 )
@@ -28,7 +26,8 @@ func (a *App) Pass(ctx context.Context) Summary {
 	controllers.Wait()
 
 	summary := a.summary(ctx)
-	summary.Automations, summary.Artifacts = a.automationReports(), []Artifact{}
+	summary.Automations = a.Updates.Reports()
+	summary.Artifacts = []Artifact{}
 	if a.config.runs(Sources) && sourcesErr == nil {
 		summary.Artifacts = a.artifacts()
 	}
@@ -99,29 +98,14 @@ func (a *App) policies() []objects.Entry {
 func (a *App) Update(ctx context.Context, dir string) Summary {
 	a.Choose(ctx)
 	summary := a.summary(ctx)
-	summary.InPlace, summary.Markers = true, []marker.Outcome{}
-	if block := a.Engine.Block(); block != nil {
-		summary.AddFailure(objects.Origin{}, block.Err(nil))
-		return summary
-	}
-	routes := commits.NewRoutes(a.policies(), true)
-	decider := a.Images.Decider()
-	result, err := automation.UpdateDir(ctx, dir, automation.DirOptions{
-		AllFileTypes: a.config.AllFileTypes,
-		DryRun:       a.config.DryRun,
-		Decide: func(ctx context.Context, file string, g marker.Group) marker.Decision {
-			policy := commits.PolicyOf(g.Kind, g.Namespace, g.Policy)
-			if why, dead := routes.Dead(file, policy); dead {
-				return marker.Decision{State: marker.Dead, Reason: why}
-			}
-			return decider.Decide(ctx, policy, g)
-		},
-	})
-	summary.Markers = append(summary.Markers, result.Outcomes...)
+	result, failures := a.Updates.UpdateDir(ctx, dir)
+	summary.InPlace = true
+	summary.Markers = append([]marker.Outcome{}, result.Outcomes...)
 	if a.config.DryRun {
 		summary.Diff = result.Diff()
 	}
-	summary.AddFailure(objects.Origin{}, err)
-	summary.AddFailure(objects.Origin{}, decider.Err())
+	for _, err := range failures {
+		summary.AddFailure(objects.Origin{}, err)
+	}
 	return summary
 }

@@ -41,26 +41,9 @@ func (r relay) Wake(key objects.Key, cause engine.Cause) {
 	}
 }
 
-func (r relay) Hint(key objects.Key) {
-	if r.app.follows(key.Kind) {
-		r.request(key, r.app.Sources.Announced(key))
-	} else {
-		r.Engine.Hint(key)
-	}
-}
-
 func (r relay) request(key objects.Key, tags ...string) {
 	if entry, ok := r.Get(key); ok && !entry.Passive {
 		r.app.cluster.Request(key, tags...)
-	}
-}
-
-// announce takes a tag that a follower has passed on to the object's controller.
-func (a *App) announce(key objects.Key, tag string) {
-	if key.Kind.Has(objects.ServesArtifact) {
-		a.Sources.Announce(key, tag)
-	} else {
-		a.Images.Announce(key, tag)
 	}
 }
 
@@ -97,16 +80,4 @@ func (a *App) askLeader(ctx context.Context, before objects.Entry) (objects.Entr
 		}
 	}
 	return objects.Entry{}, context.Cause(ctx)
-}
-
-// imagePushed takes a registry's webhook to the objects that scan, and returns how many there are.
-func (a *App) imagePushed(host, repository, tag string) int {
-	if !a.follows(objects.ImageRepository) {
-		return a.Images.Pushed(host, repository, tag)
-	}
-	keys := a.Images.Concerned(host, repository)
-	for _, key := range keys {
-		a.cluster.Request(key, tag)
-	}
-	return len(keys)
 }

@@ -24,7 +24,6 @@ type ServeOptions struct {
 
 // Serve runs the objects and answers requests until ctx ends.
 func (a *App) Serve(ctx context.Context, o ServeOptions) error {
-	a.pushes.limit = recentPushes
 	listeners, err := server.Listen(a.serverOptions(o.Server, a.guard(a.webhooks(o.Webhook))))
 	if err != nil {
 		return err
@@ -67,19 +66,9 @@ func (a *App) serverOptions(o server.Options, hooks http.Handler) server.Options
 	return o
 }
 
-func (a *App) webhooks(o webhook.Options) http.Handler {
-	o.Transport, o.Log, o.Observe = a.pool.Default(), a.log, a.metrics.Webhook
-	o.Pushed = func(host, repository, tag string) int {
-		return a.imagePushed(host, repository, tag) + a.Sources.Pushed(host, repository, tag)
-	}
-	o.GitPushed = func(urls []string, ref string) int {
-		return a.Updates.GitPushed(urls, ref) + a.Sources.GitPushed(urls, ref)
-	}
-	return webhook.New(o)
-}
-
 // lead runs the objects of some kinds until ctx ends.
 func (a *App) lead(ctx context.Context, kinds []objects.Kind) {
 	a.keeper.Reset()
+	a.ledger.Reset()
 	a.Engine.Run(ctx, kinds...)
 }

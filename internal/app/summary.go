@@ -120,28 +120,7 @@ func (a *App) summary(ctx context.Context) Summary {
 		}
 		s.Policies = append(s.Policies, result)
 	}
-	a.failIfUnsaved(ctx, &s)
 	return s
-}
-
-// automationReports returns each automation's last report. One that ran again
-// after its push found those values current, so they are told as the push left them.
-func (a *App) automationReports() []commits.Report {
-	reports := append([]commits.Report{}, a.Updates.Reports()...)
-	for _, push := range a.pushes.list() {
-		i := slices.IndexFunc(reports, func(r commits.Report) bool { return r.Automation == push.Automation })
-		if i < 0 || reports[i].Commit != "" {
-			continue
-		}
-		r := &reports[i]
-		r.Commit, r.Message, r.Markers = push.Commit, push.Message, slices.Clone(r.Markers)
-		for _, updated := range push.Markers {
-			if j := slices.IndexFunc(r.Markers, func(o marker.Outcome) bool { return o.File == updated.File && o.Line == updated.Line }); j >= 0 {
-				r.Markers[j] = updated
-			}
-		}
-	}
-	return reports
 }
 
 func (a *App) artifacts() []Artifact {

@@ -13,6 +13,7 @@ import (
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/gitops/checkout"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -45,7 +46,7 @@ func checkMarkers(ctx context.Context, o Options, sets []*gitops.Set) (markers, 
 	result, err := automation.UpdateDir(ctx, o.Dir, automation.DirOptions{
 		AllFileTypes: true, DryRun: true,
 		Decide: func(_ context.Context, file string, g marker.Group) marker.Decision {
-			policy := commits.PolicyOf(g.Kind, g.Namespace, g.Policy)
+			policy := ledger.PolicyOf(g.Kind, g.Namespace, g.Policy)
 			if why, isDead := routes.dead(filepath.Join(m.checkout.Prefix, file), policy); isDead {
 				return marker.Decision{State: marker.Dead, Reason: why}
 			}
@@ -66,7 +67,7 @@ func checkMarkers(ctx context.Context, o Options, sets []*gitops.Set) (markers, 
 	}
 	for _, outcome := range result.Outcomes {
 		m.count++
-		m.named[commits.PolicyOf(outcome.Kind, outcome.Namespace, outcome.Policy)] = true
+		m.named[ledger.PolicyOf(outcome.Kind, outcome.Namespace, outcome.Policy)] = true
 		if outcome.State == marker.Dead {
 			outcome.Message = "dead marker: " + outcome.Message
 			add(Error, outcome.File, outcome.Line, outcome.Reason)

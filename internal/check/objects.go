@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/controller/images"
 	"github.com/tagtide/tagtide/internal/gitops"
@@ -139,6 +140,8 @@ func (c *checker) checkSpec(ctx context.Context) {
 		c.checkAutomation(obj)
 	case *v1alpha1.ImageGate:
 		c.checkGate(obj)
+	case *v1alpha1.Block:
+		c.fail("", controller.BlockOf(c.entry).Err)
 	case *v1alpha1.PullRequestTemplate:
 		c.need("spec.automationRef", objects.ImageUpdateAutomation, "", obj.Spec.AutomationRef.Name)
 	case *sourcev1.HelmChart:

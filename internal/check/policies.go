@@ -21,6 +21,10 @@ import (
 func (c *checker) checkPolicy(ctx context.Context, refField string, rule policy.Rule) {
 	_, err := policy.New(rule)
 	c.fail("spec.policy", err)
+	if rule.Descending {
+		const message = "order: desc selects the least tag, so a value that it would lower is held"
+		c.report(Warning, reason.New(reason.OldestFirst, message).WithFix("set order: asc to take the greatest"))
+	}
 	key := images.Origin(c.entry.Object)
 	if repository, ok := c.need(refField, key.Kind, key.Namespace, key.Name); ok {
 		err := images.CheckAccess(ctx, c.set, c.entry.Key.Namespace, key, images.AccessFrom(repository.Object))

@@ -1,16 +1,17 @@
-// Package choose turns a ranking into a choice by walking it through gates, and
-// a choice into a decision for each group of markers. It knows no Kubernetes
-// type, keeps nothing between calls but the [Memory] and [Verdicts] that it
-// is handed, and reads no clock.
+// Package choose turns a ranking into a choice, by walking it past Blocks and through
+// gates. It keeps nothing between calls but the [Memory], [Verdicts] and clocks that
+// it is handed, and is told the time.
 package choose
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"strings"
 	"time"
 
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/verify"
@@ -54,7 +55,7 @@ type Choice struct {
 	// Digest is written beside the tag. It is empty if the policy reflects none
 	// and no gate asks for one.
 	Digest string `json:"digest,omitempty"`
-	// Checked is the digest that passed the gates, if there are any.
+	// Checked is the digest that passed the gates, or the Blocks that name digests, if there are any.
 	Checked string   `json:"checked,omitempty"`
 	Gates   []string `json:"gates,omitempty"`
 	// Evidence has one entry for each signature gate.
@@ -97,7 +98,7 @@ type Standing struct {
 	// Choice is nil if nothing may be written. Reason then says why.
 	Choice *Choice       `json:"choice"`
 	Reason reason.Reason `json:"why,omitzero"`
-	// Held lists the tags that gates hold back, best first. All rank above Choice.
+	// Held lists the tags that gates and Blocks hold back, best first. All rank above Choice.
 	Held     []policy.Candidate `json:"held,omitempty"`
 	Warnings []reason.Reason    `json:"warnings,omitempty"`
 	// Next is when choosing again may give another answer, with no new scan.
@@ -150,7 +151,15 @@ type Request struct {
 	// Ranked is [Standing.Ranked] of a choice from the same policy and tags, or nil.
 	Ranked []string
 	Gates  []Gate
-	Source Source
+	// Clocks are needed under any gate.
+	Clocks *ledger.Clocks
+	// Blocks, if set, says why a version may never be chosen. It is asked without a
+	// digest and then, if BlocksDigests is set, with one.
+	Blocks        func(tag, digest string) (why reason.Reason, blocked bool)
+	BlocksDigests bool
+	// Pullable, if set, says why a version that is listed cannot be had.
+	Pullable func(ctx context.Context, tag string) (why reason.Reason, pullable bool)
+	Source   Source
 	// Login identifies the credentials of Source. No verdict outlives them.
 	Login    string
 	Occasion Occasion
@@ -161,13 +170,13 @@ type Request struct {
 	Listing  uint64
 	// Afresh takes no verdict from others.
 	Afresh bool
-	// Doubted names a tag whose pass no longer counts.
+	// Doubted names a tag whose approval no longer counts.
 	Doubted string
 	// Reflect, if set, finds the digest to write beside a tag that no gate has resolved.
 	Reflect func(ctx context.Context, tag string) (string, error)
-	// Pushed lists the tags that webhooks have named since the last choice.
-	Pushed []string
-	Now    time.Time
+	// Announced lists the tags that webhooks have named since the last choice.
+	Announced []string
+	Now       time.Time
 	// DryRun starts no clock.
 	DryRun bool
 }
@@ -183,16 +192,23 @@ func Choose(ctx context.Context, req Request, memory *Memory) (Standing, error) 
 		return Standing{}, err
 	}
 	err = w.run(ctx, ranking)
-	memory.prune(w.visited)
+	if w.standing.Choice == nil && w.unpullable > 0 && w.unpullable == len(w.standing.Held) {
+		// Where nothing can be pulled, it is our way to the packages that is at fault.
+		warning := w.standing.Held[0].Reason
+		req.Pullable = nil
+		w = newWalk(req, memory)
+		w.standing.Warnings = append(w.standing.Warnings, warning)
+		err = w.run(ctx, ranking)
+	}
+	memory.prune(w.visited, req.Now)
 	s, c := w.standing, w.standing.Choice
 	if c == nil {
 		return s, err
 	}
 	if req.Reflect != nil {
-		if c.Digest = c.Checked; c.Digest == "" {
-			if c.Digest, err = req.Reflect(ctx, c.Tag); err != nil {
-				return Standing{}, reason.New(reason.CouldNotCheck, "failed fetching digest of %s:%s: %v", c.Name, c.Tag, err).Err(err)
-			}
+		c.Digest, err = req.reflect(ctx, c)
+		if err != nil {
+			return Standing{}, reason.New(reason.CouldNotCheck, "failed fetching digest of %s:%s: %v", c.Name, c.Tag, err).Err(err)
 		}
 	}
 	if warning, ok := req.Policy.Warning(c.Tag); ok {
@@ -200,6 +216,22 @@ func Choose(ctx context.Context, req Request, memory *Memory) (Standing, error) 
 	}
 	memory.chose(c.Tag)
 	return s, nil
+}
+
+// reflect returns the digest to write beside a choice. Under a gate it is the one that passed.
+func (req Request) reflect(ctx context.Context, c *Choice) (string, error) {
+	if len(c.Gates) > 0 {
+		return c.Checked, nil
+	}
+	digest, err := req.Reflect(ctx, c.Tag)
+	if err != nil || c.Checked == "" {
+		return digest, err
+	}
+	// The digest that the policy remembers may have been blocked since.
+	if _, blocked := req.Blocks(c.Tag, digest); blocked {
+		return c.Checked, nil
+	}
+	return digest, nil
 }
 
 // ranking ranks the tags only if it is read beyond what is known of it.
@@ -216,7 +248,8 @@ func (req Request) ranking() (iter.Seq[string], error) {
 		all, _ := req.Policy.Rank(req.Tags) // it has ranked them before
 		known := len(req.Ranked)
 		for tag := range all {
-			if known--; known < 0 && !yield(tag) {
+			known--
+			if known < 0 && !yield(tag) {
 				return
 			}
 		}
@@ -229,3 +262,7 @@ func stamp(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 func span(d time.Duration) string {
 	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(d.String())
 }
+
+// ErrNotListed is the error of a [Source] that has only a list to go by, such as
+// a Helm index, for a tag that the list lacks.
+var ErrNotListed = errors.New("is not in the index")

@@ -4,12 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"testing"
 	"time"
 
-	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/verify"
@@ -64,7 +63,7 @@ func TestWhoSharesAVerdict(t *testing.T) {
 		"another tag":    {func(r *Request, _ *Memory) { r.Tags = []string{"1.0.1"}; r.Source.(*amd64Only).digest = "sha256:1.0.0" }, 1, 1},
 		"another digest": {func(r *Request, _ *Memory) { r.Source.(*amd64Only).digest = "sha256:other" }, 1, 1},
 		"a doubted tag": {func(r *Request, m *Memory) {
-			r.Doubted, r.Tags, m.Seen = "1.0.0", nil, map[string]sighting{"1.0.0": {clock: clock{Digest: "sha256:1.0.0"}}}
+			r.Doubted, r.Tags, m.Verdicts = "1.0.0", nil, map[string]verdict{"1.0.0": {Digest: "sha256:1.0.0"}}
 			if _, err := Choose(t.Context(), *r, m); err == nil {
 				t.Error("the choice that doubts was meant to fail")
 			}
@@ -75,7 +74,7 @@ func TestWhoSharesAVerdict(t *testing.T) {
 		for platform, want := range map[string]int{"linux/amd64": c.pass, "linux/arm64": c.refusal} {
 			source, second := &amd64Only{}, &Memory{}
 			req := Request{
-				Policy: anyRelease(t), Tags: []string{"1.0.0"}, Source: source, Gates: []Gate{{Platforms: []string{platform}}},
+				Clocks: new(ledger.Clocks), Policy: anyRelease(t), Tags: []string{"1.0.0"}, Source: source, Gates: []Gate{{Platforms: []string{platform}}},
 				Now: start, Occasion: News, Verdicts: NewVerdicts(), Listing: 1,
 			}
 			_, first := Choose(t.Context(), req, &Memory{})
@@ -92,7 +91,7 @@ func TestRefusalsBackOff(t *testing.T) {
 	var memory Memory
 	source := &amd64Only{}
 	req := Request{
-		Policy: anyRelease(t), Tags: []string{"1.0.0", "1.1.0", "1.2.0", "1.3.0", "1.4.0"}, Source: source,
+		Clocks: new(ledger.Clocks), Policy: anyRelease(t), Tags: []string{"1.0.0", "1.1.0", "1.2.0", "1.3.0", "1.4.0"}, Source: source,
 		Gates: []Gate{{Platforms: []string{"linux/arm64"}}}, Now: start,
 	}
 	step := func(occasion Occasion, want amd64Only) time.Time {
@@ -125,7 +124,7 @@ func TestRefusalsBackOff(t *testing.T) {
 }
 
 func TestAKnownRankingIsNotMadeAgain(t *testing.T) {
-	req := Request{Policy: anyRelease(t), Tags: []string{"1.0.0", "1.1.0", "1.2.0"}, Source: &amd64Only{}, Gates: []Gate{{}}, Now: start}
+	req := Request{Clocks: new(ledger.Clocks), Policy: anyRelease(t), Tags: []string{"1.0.0", "1.1.0", "1.2.0"}, Source: &amd64Only{}, Gates: []Gate{{}}, Now: start}
 	first, err := Choose(t.Context(), req, &Memory{})
 	if err != nil {
 		t.Fatal(err)
@@ -145,15 +144,15 @@ func TestAKnownRankingIsNotMadeAgain(t *testing.T) {
 
 func TestMemoryIsBounded(t *testing.T) {
 	var memory Memory
-	req := Request{Policy: anyRelease(t), Source: &amd64Only{}, Gates: []Gate{{MinimumAge: 3 * time.Hour}}}
+	req := Request{Clocks: new(ledger.Clocks), Policy: anyRelease(t), Source: &amd64Only{}, Gates: []Gate{{MinimumAge: 3 * time.Hour}}}
 	for hour := range 300 {
 		req.Tags, req.Now = append(req.Tags, fmt.Sprint("1.0.", hour)), start.Add(time.Duration(hour)*time.Hour)
 		if _, err := Choose(t.Context(), req, &memory); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if len(memory.Seen) != 4+maxSpare || len(memory.Chosen) != maxChosen {
-		t.Errorf("%d sightings and %d choices", len(memory.Seen), len(memory.Chosen))
+	if len(memory.Verdicts) != 1 || len(memory.Chosen) != maxChosen {
+		t.Errorf("%d verdicts and %d choices", len(memory.Verdicts), len(memory.Chosen))
 	}
 
 	// A narrowed range finds its tags' clocks.
@@ -163,90 +162,33 @@ func TestMemoryIsBounded(t *testing.T) {
 	}
 }
 
-// seenAt returns a clock that started at an hour, and after the next if one is given.
-func seenAt(digest string, hours ...int) clock {
-	c := clock{Digest: digest, Since: start.Add(time.Duration(hours[0]) * time.Hour)}
-	if len(hours) > 1 {
-		c.After = start.Add(time.Duration(hours[1]) * time.Hour)
-	}
-	return c
-}
-
-func TestJoiningClocks(t *testing.T) {
-	for name, c := range map[string]struct{ a, b, want clock }{
-		"two saw one change":     {seenAt("y", 2, 1), seenAt("y", 9, 1), seenAt("y", 2, 1)},
-		"one saw a change back":  {seenAt("x", 1), seenAt("x", 9, 2), seenAt("x", 9, 2)},
-		"one saw two more":       {seenAt("y", 2, 1), seenAt("y", 9, 5), seenAt("y", 9, 5)},
-		"one came after it":      {seenAt("x", 5), seenAt("x", 9, 2), seenAt("x", 5, 2)},
-		"a dry run saw a change": {seenAt("x", 1), clock{Digest: "y"}, seenAt("x", 1)},
-	} {
-		if ab, ba := c.a.join(c.b), c.b.join(c.a); ab != c.want || ba != c.want {
-			t.Errorf("%s: got %+v and %+v", name, ab, ba)
-		}
-	}
-}
-
 func TestMerge(t *testing.T) {
-	at := func(digest string, hours ...int) sighting { return sighting{clock: seenAt(digest, hours...)} }
-	stored := Memory{Chosen: []string{"a", "b"}, Seen: map[string]sighting{"same": at("x", 1), "ours": at("x", 1), "theirs": at("y", 3), "kept": at("x", 1)}}
-	ours := Memory{Chosen: []string{"a", "c"}, Seen: map[string]sighting{"same": at("x", 2), "ours": at("y", 2), "theirs": at("x", 2)}}
+	stored := Memory{Chosen: []string{"a", "b"}, Verdicts: map[string]verdict{"both": {Digest: "old"}, "kept": {Digest: "x"}}}
+	ours := Memory{Chosen: []string{"a", "c"}, Verdicts: map[string]verdict{"both": {Digest: "new"}}}
 	got := Merge(stored, ours)
-	for tag, want := range map[string]sighting{"same": at("x", 1), "ours": at("y", 2, 1), "theirs": at("y", 3, 2), "kept": at("x", 1)} {
-		if got.Seen[tag] != want {
-			t.Errorf("%s = %+v; want %+v", tag, got.Seen[tag], want)
-		}
+	if got.Verdicts["both"].Digest != "new" || got.Verdicts["kept"].Digest != "x" || !slices.Equal(got.Chosen, []string{"b", "a", "c"}) {
+		t.Errorf("merged = %+v", got)
 	}
-	if !slices.Equal(got.Chosen, []string{"b", "a", "c"}) {
-		t.Errorf("chosen = %q", got.Chosen)
-	}
-	if other := Merge(stored, Memory{Repository: "other"}); len(other.Seen)+len(other.Chosen) > 0 {
+	if other := Merge(stored, Memory{Repository: "other"}); len(other.Verdicts)+len(other.Chosen) > 0 {
 		t.Errorf("another repository inherits %+v", other)
 	}
 }
 
-func TestSharedClocks(t *testing.T) {
-	at := seenAt
-	shared := Clocks{Tags: map[string]clock{"same": at("x", 1), "ours": at("x", 1), "theirs": at("y", 3), "new": at("x", 1), "filtered": at("x", 1)}}
-	memory := Memory{}
-	for tag, c := range map[string]clock{"same": at("x", 2), "ours": at("y", 2), "theirs": at("x", 2), "dry": {Digest: "x"}} {
-		memory.note(tag, sighting{clock: c, Pass: &pass{}})
+func TestABlockedVersionIsNeverChosen(t *testing.T) {
+	source := &amd64Only{}
+	req := Request{Policy: anyRelease(t), Tags: []string{"1.0.0", "1.1.0", "1.2.0"}, Source: source, Now: start}
+	req.Blocks = func(tag, digest string) (reason.Reason, bool) {
+		return reason.Reason{Code: reason.Blocked}, tag == "1.2.0" || digest == "sha256:1.1.0"
 	}
-	memory.Learn(shared, func(tag string) bool { return tag != "filtered" })
-	if _, ok := memory.Seen["filtered"]; ok || memory.Seen["same"].Pass == nil || memory.Seen["theirs"].Pass != nil {
-		t.Errorf("learnt %+v", memory.Seen)
-	}
-	stored := Clocks{Tags: maps.Clone(shared.Tags)}
-	if !memory.Teach(&shared) || memory.Teach(&shared) {
-		t.Error("only the first lesson is news")
-	}
-	want := map[string]clock{"same": at("x", 1), "ours": at("y", 2, 1), "theirs": at("y", 3, 2), "new": at("x", 1), "filtered": at("x", 1)}
-	for _, got := range []Clocks{shared, MergeClocks(stored, shared), MergeClocks(shared, stored)} {
-		if !maps.Equal(got.Tags, want) {
-			t.Errorf("got %+v", got.Tags)
+	for digests, want := range map[bool]string{false: "1.1.0", true: "1.0.0"} {
+		source.resolved, req.BlocksDigests = 0, digests
+		s, err := Choose(t.Context(), req, &Memory{})
+		if err != nil || s.Choice.Tag != want || s.Held[0].Code != reason.Blocked || (source.resolved > 0) != digests {
+			t.Errorf("by digest %t: %+v, %v after %d look-ups", digests, s, err, source.resolved)
 		}
 	}
-
-	for i := range 2 * maxShared {
-		shared.Tags[fmt.Sprint(i)] = at("x", 4+i)
-	}
-	if memory.Teach(&shared); len(shared.Tags) != 4+maxShared || shared.Tags["same"] != want["same"] {
-		t.Errorf("%d clocks are kept", len(shared.Tags))
-	}
-	other := Memory{Repository: "other"}
-	if other.Learn(shared, func(string) bool { return true }); len(other.Seen) > 0 {
-		t.Errorf("another repository inherits %d clocks", len(other.Seen))
-	}
-}
-
-func TestImagesAreComparedByCanonicalName(t *testing.T) {
-	b := Basis{Standing: Standing{Choice: &Choice{Name: "mariadb", Tag: "11.0.0"}}, Policy: anyRelease(t)}
-	for name, want := range map[string]reason.Code{
-		"mariadb": reason.WouldDowngrade, "docker.io/library/mariadb": reason.WouldDowngrade,
-		"index.docker.io/mariadb": reason.WouldDowngrade, "bitnami/mariadb": "", "mirror.test/library/mariadb": "",
-	} {
-		g := marker.Group{Kind: marker.Image, Markers: []marker.Marker{{}}, Current: marker.Ref{Name: name, Tag: "11.1.0"}}
-		if d, err := b.Decide(t.Context(), g); err != nil || d.Reason.Code != want {
-			t.Errorf("%s: %+v, %v; want %q", name, d, err, want)
-		}
+	req.Tags = []string{"1.2.0"}
+	if s, err := Choose(t.Context(), req, &Memory{}); err != nil || s.Choice != nil || s.Reason.Code != reason.Blocked {
+		t.Errorf("with nothing else: %+v, %v", s, err)
 	}
 }

@@ -17,6 +17,8 @@ type Explanation struct {
 	Selected *Selected `json:"selected"`
 	*reason.Reason
 	Warnings []reason.Reason `json:"warnings,omitempty"`
+	// Holds says why the selected tag would not be written anywhere now.
+	Holds []reason.Reason `json:"holds,omitempty"`
 	// Candidates has every tag: the admitted ones best first, then the others.
 	Candidates []policy.Candidate `json:"candidates"`
 }
@@ -49,7 +51,7 @@ func Explain(name string, p *policy.Policy, tags []string, s Standing) Explanati
 		c := &e.Candidates[i]
 		if why, ok := heldBack[c.Tag]; ok {
 			c.Reason = why
-		} else if admitted(c.Code) && (s.Choice == nil || len(s.Choice.Gates) > 0) {
+		} else if admitted(c.Code) && (s.Choice == nil || len(s.Choice.Gates)+len(s.Held) > 0) {
 			c.Reason = underGates(*c, p, s)
 		}
 	}
@@ -87,6 +89,8 @@ func underGates(c policy.Candidate, p *policy.Policy, s Standing) reason.Reason 
 		return reason.New(reason.NotChecked, "%s satisfies the policy, which cannot choose now", c.Tag)
 	case s.Choice == nil || p.Compare(c.Tag, s.Choice.Tag) > 0:
 		return reason.New(reason.NotChecked, "%s satisfies the policy, but is too far down its ranking for the gates to check it", c.Tag)
+	case c.Tag == s.Choice.Tag && len(s.Choice.Gates) == 0:
+		return reason.New(reason.Selected, "%s ranks highest among the tags that are not blocked", c.Tag)
 	case c.Tag == s.Choice.Tag:
 		return reason.New(reason.Selected, "%s ranks highest among the tags that pass the gates", c.Tag)
 	case c.Code == reason.RanksLower:

@@ -1,6 +1,7 @@
 package choose
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -10,35 +11,31 @@ import (
 	"github.com/tagtide/tagtide/verify"
 )
 
-const (
-	// maxChosen is how many past choices are remembered.
-	maxChosen = 32
-	// maxSpare is how many sightings are kept beyond those that the last walk
-	// passed. They let a narrowed range, or a tag that one stale list left out,
-	// keep its age.
-	maxSpare = 100
-)
+// maxChosen is how many past choices are remembered.
+const maxChosen = 32
 
 // Memory is what one policy remembers of one repository. It is a stored record.
 type Memory struct {
 	// Repository is what the rest is about. The caller sets it.
 	Repository string `json:"repository"`
 	// Chosen lists past choices, the latest last. It is replaced, never changed in place.
-	Chosen []string            `json:"chosen,omitempty"`
-	Seen   map[string]sighting `json:"seen,omitempty"`
+	Chosen   []string           `json:"chosen,omitempty"`
+	Verdicts map[string]verdict `json:"verdicts,omitempty"`
+	// Pulled is the last version that was found to be pullable.
+	Pulled string `json:"pulled,omitempty"`
 }
 
-// sighting is the digest last seen under a tag, with the verdict on it.
-type sighting struct {
-	clock
-	Pass *pass `json:"pass,omitempty"`
+// verdict is what the gates said of the digest that was last seen under a tag.
+type verdict struct {
+	Digest   string    `json:"digest"`
+	Approval *approval `json:"approval,omitempty"`
 	// A refusal is not stored: a new process looks again, and retries write nothing.
 	refusal *refusal
 }
 
-// pass and refusal are verdicts on a digest. Each holds only within its scope:
-// one set of credentials, keys and platforms.
-type pass struct {
+// An approval and a refusal each hold only within their scope: one set of
+// credentials, keys and platforms.
+type approval struct {
 	Scope    string            `json:"scope"`
 	Evidence []verify.Evidence `json:"evidence,omitempty"`
 	Expires  time.Time         `json:"expires"`
@@ -50,20 +47,18 @@ type refusal struct {
 	since, retry time.Time
 }
 
-// Merge joins a stored memory with one that grew without it. Where they saw
-// different digests under a tag, the later sighting stands.
+// Merge joins a stored memory with one that grew without it, whose verdicts stand.
 func Merge(stored, ours Memory) Memory {
 	if stored.Repository != ours.Repository {
 		return ours
 	}
-	merged := Memory{Repository: ours.Repository, Chosen: stored.Chosen, Seen: map[string]sighting{}}
+	merged := Memory{Repository: ours.Repository, Chosen: stored.Chosen, Verdicts: map[string]verdict{}}
+	merged.Pulled = cmp.Or(ours.Pulled, stored.Pulled)
 	for _, tag := range ours.Chosen {
 		merged.chose(tag)
 	}
-	maps.Copy(merged.Seen, stored.Seen)
-	for tag, our := range ours.Seen {
-		merged.Seen[tag] = our.join(stored.Seen[tag])
-	}
+	maps.Copy(merged.Verdicts, stored.Verdicts)
+	maps.Copy(merged.Verdicts, ours.Verdicts)
 	return merged
 }
 
@@ -76,15 +71,18 @@ func (m *Memory) chose(tag string) {
 	m.Chosen = chosen[max(0, len(chosen)-maxChosen):]
 }
 
-// note keeps a sighting. The tag is cloned so that it does not keep its whole list alive.
-func (m *Memory) note(tag string, s sighting) {
-	if m.Seen == nil {
-		m.Seen = map[string]sighting{}
+// note keeps a verdict. The tag is cloned so that it does not keep its whole list alive.
+func (m *Memory) note(tag string, v verdict) {
+	if m.Verdicts == nil {
+		m.Verdicts = map[string]verdict{}
 	}
-	m.Seen[strings.Clone(tag)] = s
+	m.Verdicts[strings.Clone(tag)] = v
 }
 
-// prune drops the oldest sightings that are not among the visited.
-func (m *Memory) prune(visited map[string]bool) {
-	pruneOldest(m.Seen, maxSpare, func(tag string) bool { return visited[tag] })
+// prune keeps the verdicts that a walk has visited, and the approvals that still hold.
+func (m *Memory) prune(visited map[string]bool, now time.Time) {
+	maps.DeleteFunc(m.Verdicts, func(tag string, v verdict) bool {
+		stillHolds := v.Approval != nil && now.Before(v.Approval.Expires)
+		return !visited[tag] && !stillHolds
+	})
 }

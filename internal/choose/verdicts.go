@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	passLifetime = time.Hour
+	approvalLifetime = time.Hour
 	// A refusal gets a new look after a third of its age, within these bounds.
 	minBackoff = 2 * time.Second
 	maxBackoff = 15 * time.Minute
@@ -34,7 +34,7 @@ type Verdicts struct {
 }
 
 type sharedVerdict struct {
-	sighting
+	verdict
 	// listing is the [Request.Listing] that it was reached under.
 	listing uint64
 }
@@ -45,81 +45,93 @@ func NewVerdicts() *Verdicts {
 	return &Verdicts{latest: latest}
 }
 
-func (w *walk) verdictKey(tag string, s sighting) string {
-	return fmt.Sprintf("%q", []string{w.Tenant, w.memory.Repository, tag, s.Digest, w.scope})
+func (w *walk) verdictKey(tag string, v verdict) string {
+	return fmt.Sprintf("%q", []string{w.Tenant, w.memory.Repository, tag, v.Digest, w.scope})
 }
 
-// doubt forgets the pass of the doubted tag, and its shared copy.
+// doubt forgets the approval of the doubted tag, and its shared copy.
 func (w *walk) doubt() {
-	s, seen := w.memory.Seen[w.Doubted]
-	if !seen {
+	v, known := w.memory.Verdicts[w.Doubted]
+	if !known {
 		return
 	}
-	s.Pass = nil
-	w.memory.note(w.Doubted, s)
+	v.Approval = nil
+	w.memory.note(w.Doubted, v)
 	if w.Verdicts != nil {
-		w.Verdicts.latest.Remove(w.verdictKey(w.Doubted, s))
+		w.Verdicts.latest.Remove(w.verdictKey(w.Doubted, v))
 	}
 }
 
-// verdict gives a sighting another policy's verdict, if that still holds, or else a new one.
-func (w *walk) verdict(ctx context.Context, tag string, s sighting) (_ sighting, err error) {
+// renew replaces a verdict with another policy's, if that still holds, or else with a new one.
+func (w *walk) renew(ctx context.Context, tag string, v verdict) (_ verdict, err error) {
 	if w.Verdicts == nil {
-		return w.judge(ctx, tag, s)
+		return w.judge(ctx, tag, v)
 	}
-	key := w.verdictKey(tag, s)
+	key := w.verdictKey(tag, v)
 	find := sync.OnceFunc(func() {
-		v, ok := w.Verdicts.latest.Get(key)
-		sameNews := w.Occasion == News && v.refusal != nil && v.listing == w.Listing
-		if ok && !w.Afresh && (w.stillPassed(v.sighting) || w.stillRefused(v.sighting) || sameNews) {
-			s.Pass, s.refusal = v.Pass, v.refusal
-		} else if s, err = w.judge(ctx, tag, s); err == nil {
-			w.Verdicts.latest.Add(key, sharedVerdict{s, w.Listing})
+		if shared, known := w.Verdicts.latest.Get(key); known && w.mayTake(shared) {
+			v = shared.verdict
+			return
+		}
+		v, err = w.judge(ctx, tag, v)
+		if err == nil {
+			w.Verdicts.latest.Add(key, sharedVerdict{v, w.Listing})
 		}
 	})
 	// One policy goes first. Those that wait for it then mostly find its verdict.
-	_, _, _ = w.Verdicts.looking.Do(key, func() (any, error) { find(); return nil, nil })
+	_, _, _ = w.Verdicts.looking.Do(key, func() (any, error) {
+		find()
+		return nil, nil
+	})
 	find()
-	return s, err
+	return v, err
 }
 
-func (w *walk) stillPassed(s sighting) bool {
-	return s.Pass != nil && s.Pass.Scope == w.scope && w.Now.Before(s.Pass.Expires)
-}
-
-func (w *walk) stillRefused(s sighting) bool {
-	if s.refusal == nil || s.refusal.scope != w.scope || w.Occasion == News {
+func (w *walk) mayTake(shared sharedVerdict) bool {
+	if w.Afresh {
 		return false
 	}
-	return w.Now.Before(s.refusal.retry) || w.Occasion == Timer && w.refused >= maxEager
+	refusedOnSameNews := w.Occasion == News && shared.refusal != nil && shared.listing == w.Listing
+	return refusedOnSameNews || w.stillApproved(shared.verdict) || w.stillRefused(shared.verdict)
 }
 
-// judge gives a sighting a new verdict.
-func (w *walk) judge(ctx context.Context, tag string, s sighting) (sighting, error) {
-	passed := &pass{Scope: w.scope, Expires: w.Now.Add(passLifetime)}
+func (w *walk) stillApproved(v verdict) bool {
+	return v.Approval != nil && v.Approval.Scope == w.scope && w.Now.Before(v.Approval.Expires)
+}
+
+func (w *walk) stillRefused(v verdict) bool {
+	if v.refusal == nil || v.refusal.scope != w.scope || w.Occasion == News {
+		return false
+	}
+	return w.Now.Before(v.refusal.retry) || w.Occasion == Timer && w.refused >= maxEager
+}
+
+// judge gives a digest a new verdict.
+func (w *walk) judge(ctx context.Context, tag string, v verdict) (verdict, error) {
+	passed := &approval{Scope: w.scope, Expires: w.Now.Add(approvalLifetime)}
 	for _, g := range w.Gates {
-		why, err := w.inspect(ctx, g, tag, s.Digest, passed)
+		why, err := w.inspect(ctx, g, tag, v.Digest, passed)
 		if err != nil {
-			return s, err
+			return v, err
 		}
 		if why.Code == "" {
 			continue
 		}
 		why.Message = fmt.Sprintf("%s is held back by ImageGate %s: %s", tag, g.Name, why.Message)
 		since := w.Now
-		if s.refusal != nil {
-			since = s.refusal.since
+		if v.refusal != nil {
+			since = v.refusal.since
 		}
 		backoff := min(max(w.Now.Sub(since)/3, minBackoff), maxBackoff)
-		s.Pass, s.refusal = nil, &refusal{scope: w.scope, why: why, since: since, retry: w.Now.Add(backoff)}
-		return s, nil
+		v.Approval, v.refusal = nil, &refusal{scope: w.scope, why: why, since: since, retry: w.Now.Add(backoff)}
+		return v, nil
 	}
-	s.Pass, s.refusal = passed, nil
-	return s, nil
+	v.Approval, v.refusal = passed, nil
+	return v, nil
 }
 
 // inspect returns why g refuses a digest, or else adds g's evidence to passed.
-func (w *walk) inspect(ctx context.Context, g Gate, tag, digest string, passed *pass) (reason.Reason, error) {
+func (w *walk) inspect(ctx context.Context, g Gate, tag, digest string, passed *approval) (reason.Reason, error) {
 	if g.Verifier != nil {
 		evidence, err := w.Source.Verify(ctx, g.Verifier, tag, digest)
 		if why, ok := reason.Of(err); ok && errors.Is(err, verify.ErrRefused) {

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
@@ -21,6 +22,8 @@ const (
 	// maxClocks is how far down the ranking a tag can be and still start a clock.
 	// One further down would come of age no sooner than all of those above it.
 	maxClocks = 20
+	// maxUnpullable ends a walk that has nothing but downloads to go by.
+	maxUnpullable = 5
 	// maxEager is how many refused tags get a new look between scans.
 	maxEager = 3
 )
@@ -36,11 +39,13 @@ type walk struct {
 	standing Standing
 	visited  map[string]bool
 	refused  int
+	// unpullable counts those of the refused that cannot be had.
+	unpullable int
 }
 
 func newWalk(req Request, memory *Memory) *walk {
 	w := &walk{Request: req, memory: memory}
-	if len(req.Gates) == 0 {
+	if len(req.Gates) == 0 && !req.BlocksDigests {
 		return w
 	}
 	for _, g := range req.Gates {
@@ -56,20 +61,32 @@ func newWalk(req Request, memory *Memory) *walk {
 func (w *walk) aged() bool { return w.ageGate.MinimumAge > 0 }
 
 func (w *walk) run(ctx context.Context, ranking iter.Seq[string]) error {
-	if w.aged() && len(w.memory.Seen) == 0 && !w.DryRun {
+	lastClock := w.lowestWithClock()
+	if w.aged() && lastClock == "" && !w.DryRun {
 		w.standing.Warnings = append(w.standing.Warnings, reason.New(reason.ClocksStarted,
 			"the store holds no first-seen times for %s, so the clocks of ImageGate %s have restarted", w.Name, w.ageGate.Name).
 			WithFix("if the gate is not new, keep the store between runs"))
 	}
-	rank, lastClock := 0, w.lowestSeen()
+	rank := 0
 	for tag := range ranking {
-		if len(w.Gates) == 0 {
+		if len(w.Gates) > 0 || w.Blocks != nil {
+			w.standing.Ranked = append(w.standing.Ranked, tag)
+		}
+		if w.blocked(tag, "") {
+			continue
+		}
+		if len(w.Gates) == 0 && !w.BlocksDigests {
+			if !w.canPull(ctx, tag) {
+				if w.unpullable == maxUnpullable {
+					break
+				}
+				continue
+			}
 			w.standing.Choice = &Choice{Name: w.Name, Tag: strings.Clone(tag)}
 			return nil
 		}
 		rank++
-		w.standing.Ranked = append(w.standing.Ranked, tag)
-		if _, seen := w.memory.Seen[tag]; w.aged() && !seen && rank > maxClocks {
+		if w.aged() && rank > maxClocks && w.Clocks.Get(tag).Since.IsZero() {
 			if lastClock == "" || w.Policy.Compare(tag, lastClock) < 0 {
 				break
 			}
@@ -91,102 +108,171 @@ func (w *walk) run(ctx context.Context, ranking iter.Seq[string]) error {
 	return w.nothingPasses()
 }
 
-// lowestSeen returns the worst admitted tag that has a sighting, or nothing.
-func (w *walk) lowestSeen() (lowest string) {
-	for tag := range w.memory.Seen {
-		if (lowest == "" || w.Policy.Compare(tag, lowest) < 0) && w.Policy.Admits(tag) {
+// lowestWithClock returns, under an age gate, the worst admitted tag that has a clock.
+func (w *walk) lowestWithClock() (lowest string) {
+	if !w.aged() {
+		return ""
+	}
+	for _, tag := range w.Clocks.Tags() {
+		isLower := lowest == "" || w.Policy.Compare(tag, lowest) < 0
+		if isLower && w.Policy.Admits(tag) {
 			lowest = tag
 		}
 	}
 	return lowest
 }
 
+// nothingPasses is an error unless some tag is only too young, or blocked.
 func (w *walk) nothingPasses() error {
 	s := &w.standing
 	s.Reason = s.Held[0].Reason
-	s.Reason.Message = "no tag passes the gates: " + s.HeldBack()
+	if len(w.Gates) > 0 {
+		s.Reason.Message = "no tag passes the gates: " + s.HeldBack()
+	} else {
+		s.Reason.Message = "no tag can be chosen: " + s.HeldBack()
+	}
 	if len(s.Held) == w.refused {
 		return s.Reason.Err(nil)
 	}
 	return nil
 }
 
+// blocked holds a version back if a Block names it. The digest may be empty.
+func (w *walk) blocked(tag, digest string) bool {
+	if w.Blocks == nil {
+		return false
+	}
+	why, blocked := w.Blocks(tag, digest)
+	if blocked {
+		w.hold(strings.Clone(tag), why)
+	}
+	return blocked
+}
+
+// canPull holds a version back that cannot be had. The one that last could is not tried again.
+func (w *walk) canPull(ctx context.Context, tag string) bool {
+	if w.Pullable == nil || tag == w.memory.Pulled {
+		return true
+	}
+	why, pullable := w.Pullable(ctx, tag)
+	if pullable {
+		w.memory.Pulled = strings.Clone(tag)
+		return true
+	}
+	w.refused++
+	w.unpullable++
+	w.hold(strings.Clone(tag), why)
+	return false
+}
+
 // try either chooses tag or holds it back, unless it cannot tell.
 func (w *walk) try(ctx context.Context, tag string) error {
-	s, seen := w.memory.Seen[tag]
-	if w.aged() && s.Since.IsZero() && w.DryRun || seen && w.young(s) && !slices.Contains(w.Pushed, tag) {
-		w.holdYoung(tag, s)
+	if w.holdWithoutLooking(tag) {
 		return nil
 	}
-	if w.Occasion == Timer && w.stillRefused(s) {
-		w.holdRefused(tag, s.refusal)
-		return nil
-	}
-
 	digest, err := w.Source.Resolve(ctx, tag)
 	if errors.Is(err, registry.ErrNotFound) {
 		w.refused++
 		w.hold(tag, reason.New(reason.TagVanished, "%s is listed, but the registry has no manifest for it", tag))
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
-	if digest != s.Digest {
-		s = sighting{clock: clock{Digest: digest, After: s.Since}}
-		if !w.DryRun {
-			s.Since = w.Now
-		}
-		w.memory.note(tag, s)
+	if w.blocked(tag, digest) {
+		return nil
 	}
-	if w.young(s) {
-		w.holdYoung(tag, s)
+	if len(w.Gates) == 0 {
+		if w.canPull(ctx, tag) {
+			w.standing.Choice = &Choice{Name: w.Name, Tag: tag, Checked: digest}
+		}
+		return nil
+	}
+	clock := w.clockOf(tag, digest)
+	if w.young(clock) {
+		w.holdYoung(tag, clock)
 		return nil
 	}
 
-	if !w.stillPassed(s) && !w.stillRefused(s) {
-		if s, err = w.verdict(ctx, tag, s); err != nil {
+	v := w.memory.Verdicts[tag]
+	if v.Digest != digest {
+		v = verdict{Digest: digest}
+	}
+	if !w.stillApproved(v) && !w.stillRefused(v) {
+		if v, err = w.renew(ctx, tag, v); err != nil {
 			return err
 		}
-		w.memory.note(tag, s)
+		w.memory.note(tag, v)
 	}
-	if s.refusal != nil {
-		w.holdRefused(tag, s.refusal)
-	} else {
-		w.accept(tag, s)
+	if v.refusal != nil {
+		w.holdRefused(tag, v.refusal)
+	} else if w.canPull(ctx, tag) {
+		w.accept(tag, v, clock)
 	}
 	return nil
 }
 
-func (w *walk) young(s sighting) bool {
-	return w.aged() && (s.Since.IsZero() || w.Now.Sub(s.Since) < w.ageGate.MinimumAge)
+// holdWithoutLooking holds a tag back if what is known of it is reason enough.
+func (w *walk) holdWithoutLooking(tag string) bool {
+	if w.aged() {
+		clock := w.Clocks.Get(tag)
+		started := !clock.Since.IsZero()
+		cannotStart := !started && w.DryRun
+		stillYoung := started && w.young(clock) && !slices.Contains(w.Announced, tag)
+		if cannotStart || stillYoung {
+			w.holdYoung(tag, clock)
+			return true
+		}
+	}
+	if v := w.memory.Verdicts[tag]; w.Occasion == Timer && w.stillRefused(v) {
+		w.holdRefused(tag, v.refusal)
+		return true
+	}
+	return false
 }
 
-func (w *walk) accept(tag string, s sighting) {
-	c := &Choice{Name: w.Name, Tag: tag, Checked: s.Digest, Evidence: s.Pass.Evidence}
+// clockOf returns the clock of a digest under a tag. Only a dry run leaves it unstarted.
+func (w *walk) clockOf(tag, digest string) ledger.Clock {
+	if !w.DryRun {
+		return w.Clocks.See(tag, digest, w.Now)
+	}
+	if clock := w.Clocks.Get(tag); clock.Digest == digest {
+		return clock
+	}
+	return ledger.Clock{}
+}
+
+func (w *walk) young(clock ledger.Clock) bool {
+	return w.aged() && (clock.Since.IsZero() || w.Now.Sub(clock.Since) < w.ageGate.MinimumAge)
+}
+
+func (w *walk) accept(tag string, v verdict, clock ledger.Clock) {
+	c := &Choice{Name: w.Name, Tag: tag, Checked: v.Digest, Evidence: v.Approval.Evidence}
 	for _, g := range w.Gates {
 		c.Gates = append(c.Gates, g.Name)
 		c.RequireDigest = c.RequireDigest || g.RequireDigest
 	}
 	if c.Verified() || c.RequireDigest {
-		c.Digest = s.Digest
+		c.Digest = v.Digest
 	}
 	if w.aged() {
-		c.FirstSeen = s.Since
+		c.FirstSeen = clock.Since
 	}
 	w.standing.Choice = c
 }
 
-func (w *walk) holdYoung(tag string, s sighting) {
+func (w *walk) holdYoung(tag string, clock ledger.Clock) {
 	g := w.ageGate
-	why := reason.New(reason.TooYoung, "%s is held back by ImageGate %s: it must be %s old, and its clock has not started", tag, g.Name, span(g.MinimumAge)).
-		WithFix("a run that is not a dry run starts it")
-	if !s.Since.IsZero() {
-		until := s.Since.Add(g.MinimumAge)
-		why = reason.New(reason.TooYoung, "%s is held back by ImageGate %s until %s: it must be %s old, and was first seen at %s",
-			tag, g.Name, stamp(until), span(g.MinimumAge), stamp(s.Since))
-		why.Until = until
-		w.wakeAt(until)
+	if clock.Since.IsZero() {
+		w.hold(tag, reason.New(reason.TooYoung, "%s is held back by ImageGate %s: it must be %s old, and its clock has not started",
+			tag, g.Name, span(g.MinimumAge)).WithFix("a run that is not a dry run starts it"))
+		return
 	}
+	until := clock.Since.Add(g.MinimumAge)
+	why := reason.New(reason.TooYoung, "%s is held back by ImageGate %s until %s: it must be %s old, and was first seen at %s",
+		tag, g.Name, stamp(until), span(g.MinimumAge), stamp(clock.Since))
+	why.Until = until
+	w.wakeAt(until)
 	w.hold(tag, why)
 }
 

@@ -3,11 +3,11 @@ package credentials
 import (
 	"fmt"
 	"maps"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
 
+	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/transport"
 )
 
@@ -15,7 +15,7 @@ import (
 // address itself. Scheme, login, case and ".git" play no part in the match.
 func (r *Resolver) GitURL(address string) string {
 	for _, old := range slices.Sorted(maps.Keys(r.opts.GitURLs)) {
-		if gitName(old) == gitName(address) {
+		if git.SameRepository(old, address) {
 			return fromSCP(r.opts.GitURLs[old])
 		}
 	}
@@ -26,7 +26,7 @@ func (r *Resolver) GitURL(address string) string {
 // a misspelt one would send a trial's commits to the real repository.
 func (r *Resolver) CheckGitURLs(addresses []string) error {
 	for _, old := range slices.Sorted(maps.Keys(r.opts.GitURLs)) {
-		if !slices.ContainsFunc(addresses, func(a string) bool { return gitName(a) == gitName(old) }) {
+		if !slices.ContainsFunc(addresses, func(a string) bool { return git.SameRepository(a, old) }) {
 			return fmt.Errorf("--git-url %s matches no GitRepository; their URLs are: %s",
 				transport.Redact(old), transport.Redact(strings.Join(addresses, ", ")))
 		}
@@ -38,12 +38,3 @@ var scpForm = regexp.MustCompile(`^([\w.-]+@[\w.-]+):/?(.*)$`)
 
 // fromSCP turns git@host:path, which forges offer for copying, into a URL.
 func fromSCP(address string) string { return scpForm.ReplaceAllString(address, "ssh://$1/$2") }
-
-func gitName(address string) string {
-	u, err := url.Parse(fromSCP(address))
-	if err != nil {
-		return address
-	}
-	host := strings.TrimSuffix(strings.TrimSuffix(u.Host, ":22"), ":443")
-	return strings.ToLower(host + strings.TrimSuffix(strings.TrimRight(u.Path, "/"), ".git"))
-}

@@ -17,6 +17,7 @@ import (
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/server"
 )
@@ -30,7 +31,7 @@ type Source interface {
 	Explain(objects.Key) (choose.Explanation, bool)
 	// Reports has each automation's last run, and Pushes the latest pushes, oldest first.
 	Reports() []commits.Report
-	Pushes() []commits.Report
+	Pushes() []ledger.Push
 	// Incomplete reports whether some objects may not have loaded.
 	Incomplete() bool
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/controller/commits"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/policy"
@@ -63,7 +64,7 @@ func newFleet(policies int) *fleet {
 
 func (f *fleet) Runs(objects.Kind) bool    { return !f.follower }
 func (f *fleet) Reports() []commits.Report { return []commits.Report{f.report} }
-func (*fleet) Pushes() []commits.Report    { return nil }
+func (*fleet) Pushes() []ledger.Push       { return nil }
 func (*fleet) Incomplete() bool            { return false }
 
 func (*fleet) Explain(objects.Key) (choose.Explanation, bool) { return choose.Explanation{}, false }
@@ -201,7 +202,7 @@ func TestABumpHasOneLineForEachPolicy(t *testing.T) {
 		return marker.Outcome{Policy: policy, Part: part, Old: from, New: to}
 	}
 	var got []string
-	for _, c := range bumpOf(commits.Report{Markers: []marker.Outcome{
+	for _, c := range bumpOf(ledger.Push{Updated: []marker.Outcome{
 		edit("split", marker.Digest, "sha256:a", "sha256:b"), edit("split", marker.Tag, "1", "2"),
 		edit("whole", marker.Whole, "host:5000/web:1@sha256:a", "host:5000/web:2@sha256:b"),
 		edit("repushed", marker.Whole, "web:1@sha256:a", "web:1@sha256:b"),

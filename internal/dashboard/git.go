@@ -11,6 +11,7 @@ import (
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/controller/commits"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
 )
 
@@ -31,7 +32,7 @@ type place struct {
 	Report *commits.Report
 }
 
-func policyOf(o *marker.Outcome) objects.Key { return commits.PolicyOf(o.Kind, o.Namespace, o.Policy) }
+func policyOf(o *marker.Outcome) objects.Key { return ledger.PolicyOf(o.Kind, o.Namespace, o.Policy) }
 
 // Where is the marker's file and line.
 func (p place) Where() string { return objects.Origin{File: p.File, Line: p.Line}.String() }
@@ -120,7 +121,7 @@ func readGit(r reader) *gitState {
 		}
 	}
 	for _, push := range r.pushes() {
-		if len(push.Markers) > 0 {
+		if len(push.Updated) > 0 {
 			g.bumps = append(g.bumps, bumpOf(push, reports[push.Automation]))
 		}
 	}
@@ -143,13 +144,13 @@ func readGit(r reader) *gitState {
 }
 
 // bumpOf describes a push. Latest, which may be nil, is its automation's last report.
-func bumpOf(push commits.Report, latest *commits.Report) bump {
+func bumpOf(push ledger.Push, latest *commits.Report) bump {
 	b := bump{Automation: push.Automation, Time: push.Time, Commit: push.Commit, URL: push.URL, Branch: push.Branch, Message: push.Message}
 	// A policy has one line. Its tag says more than its digest, which says more than its name.
 	listed := map[objects.Key]bool{}
 	for _, parts := range [][]marker.Part{{marker.Whole, marker.Tag, marker.TagDigest}, {marker.Digest}, {marker.Name}} {
-		for i := range push.Markers {
-			o := &push.Markers[i]
+		for i := range push.Updated {
+			o := &push.Updated[i]
 			if policy := policyOf(o); slices.Contains(parts, o.Part) && !listed[policy] {
 				listed[policy], b.Changes = true, append(b.Changes, changeOf(o))
 			}

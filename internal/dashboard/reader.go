@@ -6,7 +6,9 @@ import (
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/controller/commits"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/plan"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -65,7 +67,22 @@ func (r reader) reports() []commits.Report {
 	return r.narrow(r.source.Reports())
 }
 
-func (r reader) pushes() []commits.Report { return r.narrow(r.source.Pushes()) }
+// pushes leaves out what [reader.narrow] leaves out of reports.
+func (r reader) pushes() []ledger.Push {
+	var kept []ledger.Push
+	for _, push := range r.source.Pushes() {
+		if !r.reads(push.Automation.Namespace) {
+			continue
+		}
+		own := slices.DeleteFunc(slices.Clone(push.Updated), func(o marker.Outcome) bool { return !r.reads(o.Namespace) })
+		if len(own) < len(push.Updated) {
+			push.Message = ""
+		}
+		push.Updated = own
+		kept = append(kept, push)
+	}
+	return kept
+}
 
 // narrow leaves out other namespaces' automations and, since tenants may share a
 // repository, other namespaces' markers and the messages that tell of them.
@@ -90,6 +107,7 @@ func (r reader) narrow(reports []commits.Report) []commits.Report {
 			markers = append(markers, o)
 		}
 		report.Markers = markers
+		report.Gone = slices.DeleteFunc(slices.Clone(report.Gone), func(g plan.Gone) bool { return !r.reads(g.Policy.Namespace) })
 		kept = append(kept, report)
 	}
 	return kept

@@ -11,9 +11,6 @@ import (
 	"github.com/tagtide/tagtide/internal/status"
 )
 
-// blockKey is what a run that asked for the block depends on.
-var blockKey = objects.Key{Kind: "Block"}
-
 // apply takes a door's change. Every object is in place before any is woken,
 // so no run sees half of it.
 func (e *Engine) apply(c Change) {
@@ -25,16 +22,18 @@ func (e *Engine) apply(c Change) {
 	for _, key := range c.Gone {
 		if n := e.nodes[key]; n != nil && !n.gone {
 			e.retire(n)
-			causes[n], changed = Spec, append(changed, n)
+			causes[n] = Spec
+			changed = append(changed, n)
 		}
 	}
 	for _, entry := range c.Put {
 		if n, cause := e.put(entry); cause != 0 {
-			causes[n], changed = cause, append(changed, n)
+			causes[n] = cause
+			changed = append(changed, n)
 		}
 	}
-	blockChanged := fmt.Sprint(e.block) != fmt.Sprint(c.Block)
-	e.block = c.Block
+	completenessChanged := fmt.Sprint(e.incomplete) != fmt.Sprint(c.Incomplete)
+	e.incomplete = c.Incomplete
 
 	for _, n := range changed {
 		e.wake(n, causes[n])
@@ -44,22 +43,23 @@ func (e *Engine) apply(c Change) {
 	}
 	for _, n := range changed {
 		if causes[n] != Requested|Urgent {
-			e.wakeDependents(n.entry.Key, Dependency)
+			e.wakeDependents(Object(n.entry.Key), Dependency)
 		}
-		if causes[n]&Spec != 0 {
-			e.wakeDependents(specOf(n.entry.Key), Dependency)
+		if causes[n].has(Spec) {
+			e.specs++
+			e.wakeDependents(SpecOf(n.entry.Key), Dependency)
 		}
 	}
 	for _, key := range c.Touched {
-		e.wakeReaders(key, Secret)
+		e.wakeReaders(Object(key), Secret)
 	}
 	for _, key := range c.Overwritten {
 		if n := e.nodes[key]; n != nil && e.termOf(n) != nil {
 			e.writer.mark(key)
 		}
 	}
-	if blockChanged {
-		e.wakeReaders(blockKey, Dependency)
+	if completenessChanged {
+		e.wakeReaders(Completeness(), Dependency)
 	}
 }
 
@@ -95,7 +95,7 @@ func (e *Engine) put(entry objects.Entry) (*node, Cause) {
 	} else if !status.Equal(n.entry.Object, entry.Object) {
 		cause |= Dependency
 	}
-	if cause&Spec != 0 {
+	if cause.has(Spec) {
 		n.unsettled = time.Now()
 	}
 	n.entry = entry
@@ -120,23 +120,23 @@ func difference(old, next objects.Entry) Cause {
 	return cause
 }
 
-// wakeDependents wakes the objects that read this one, alone or in a list.
-func (e *Engine) wakeDependents(key objects.Key, cause Cause) {
-	e.wakeReaders(key, cause)
-	for _, list := range []objects.Key{{Kind: key.Kind, Namespace: key.Namespace}, {Kind: key.Kind}} {
+// wakeDependents wakes the objects that watch this one, alone or in a list.
+func (e *Engine) wakeDependents(topic Topic, cause Cause) {
+	e.wakeReaders(topic, cause)
+	for _, list := range topic.lists() {
 		for reader := range e.readers[list] {
 			if reader.changed == nil {
 				reader.changed = map[objects.Key]bool{}
 			}
-			reader.changed[key] = true
+			reader.changed[topic.key] = true
 		}
 		e.wakeReaders(list, cause)
 	}
 }
 
-func (e *Engine) wakeReaders(key objects.Key, cause Cause) {
-	for reader := range e.readers[key] {
-		if reader.entry.Key != key {
+func (e *Engine) wakeReaders(topic Topic, cause Cause) {
+	for reader := range e.readers[topic] {
+		if Object(reader.entry.Key) != topic {
 			e.wake(reader, cause)
 		}
 	}

@@ -36,7 +36,7 @@ type Change struct {
 	// Overwritten names objects whose status another writer has changed. Where
 	// the engine runs them, it writes its own again.
 	Overwritten []objects.Key
-	// Block, when set, stops all commits until a Change comes without it: a gate
-	// may have been lost.
-	Block *reason.Reason
+	// Incomplete says why objects may be missing or out of date. It stands until a
+	// Change comes without it.
+	Incomplete *reason.Reason
 }

@@ -11,8 +11,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/reason"
@@ -31,6 +29,8 @@ type Options struct {
 	Finished func(key objects.Key, took time.Duration, err error)
 	// Forgotten is told of each object that its handler has been told to forget.
 	Forgotten func(objects.Key)
+	// Hurry, if set, marks the context of an urgent run.
+	Hurry func(context.Context) context.Context
 	// Jitter is the share by which an interval may be shortened or lengthened.
 	Jitter float64
 	// MinRetry and MaxRetry bound the back-off; 0 selects 750 ms and 15 minutes.
@@ -48,10 +48,12 @@ type Engine struct {
 	nodes map[objects.Key]*node
 	// sorted caches each kind's live nodes until one comes or goes.
 	sorted  map[objects.Kind][]*node
-	readers map[objects.Key]map[*node]struct{}
+	readers map[Topic]map[*node]struct{}
 	lanes   map[string]*lane
 	terms   map[objects.Kind]*term
-	block   *reason.Reason
+	// incomplete is that of the last change, and specs counts the changes of specs.
+	incomplete *reason.Reason
+	specs      uint64
 	// urgent counts, by kind, the urgent nodes that are queued or running.
 	urgent map[objects.Kind]int
 	// progress is closed, and replaced, when a count of work falls to zero.
@@ -76,7 +78,7 @@ func New(opts Options) *Engine {
 		synced:   make(chan struct{}),
 		nodes:    map[objects.Key]*node{},
 		sorted:   map[objects.Kind][]*node{},
-		readers:  map[objects.Key]map[*node]struct{}{},
+		readers:  map[Topic]map[*node]struct{}{},
 		lanes:    map[string]*lane{},
 		terms:    map[objects.Kind]*term{},
 		urgent:   map[objects.Kind]int{},
@@ -214,28 +216,24 @@ func (e *Engine) Wake(key objects.Key, cause Cause) {
 	}
 }
 
-// Hint is an urgent Wake for webhooks: those of a storm share a few runs, of
-// which the last starts after the last call.
+// Hint is an urgent Wake for calls that may come in storms: those share a few
+// runs, of which the last starts after the last call.
 func (e *Engine) Hint(key objects.Key) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	n, now := e.nodes[key], time.Now()
-	if n == nil || n.hinted.After(now) {
+	n := e.nodes[key]
+	if n == nil {
 		return
 	}
-	if n.hints == nil {
-		n.hints = NewHintLimiter()
-	}
-	if delay := n.hints.ReserveN(now, 1).DelayFrom(now); delay > 0 {
-		n.hinted = now.Add(delay)
+	delay, promised := n.hints.Next(time.Now())
+	switch {
+	case promised:
+	case delay > 0:
 		e.WakeAfter(key, Urgent, delay)
-		return
+	default:
+		e.wake(n, Urgent)
 	}
-	e.wake(n, Urgent)
 }
-
-// NewHintLimiter returns the pace of webhooks: five runs at once, then two a second.
-func NewHintLimiter() *rate.Limiter { return rate.NewLimiter(2, 5) }
 
 // WakeAfter calls Wake later.
 func (e *Engine) WakeAfter(key objects.Key, cause Cause, delay time.Duration) {

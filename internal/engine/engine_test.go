@@ -16,6 +16,7 @@ import (
 	"github.com/tagtide/tagtide/internal/engine/enginetest"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
+	"github.com/tagtide/tagtide/reason"
 )
 
 const (
@@ -53,7 +54,12 @@ func newBench(t *testing.T, do reconcile, objs ...objects.Object) *bench {
 }
 
 func (b *bench) Lane(_ engine.View, e objects.Entry) engine.Lane {
-	return engine.Lane{Name: string(e.Key.Kind) + e.Object.GetLabels()["lane"]}
+	lane := engine.Lane{Name: string(e.Key.Kind) + e.Object.GetLabels()["lane"], AwaitLimit: 30 * time.Second}
+	if e.Object.GetLabels()["lane"] == "patient" {
+		lane.Delay = time.Minute
+		lane.Behind, lane.Patience = []objects.Kind{repository}, time.Hour
+	}
+	return lane
 }
 
 func (b *bench) Reconcile(ctx context.Context, run *engine.Run) (engine.Result, error) {
@@ -106,7 +112,7 @@ func TestOnceRunsDependentsAfterWhatTheyAwait(t *testing.T) {
 				time.Sleep(time.Hour)
 				return engine.Result{Next: time.Second}, errors.New("down")
 			}
-			if !run.AwaitFor(time.Second, key(repository, "r1"), key(repository, "r2"), key(repository, "absent")) {
+			if !run.Await(key(repository, "r1"), key(repository, "r2"), key(repository, "absent")) {
 				return engine.Result{}, engine.ErrWaiting
 			}
 			return engine.Result{}, nil
@@ -124,14 +130,14 @@ func TestOnceRunsDependentsAfterWhatTheyAwait(t *testing.T) {
 	})
 }
 
-func TestAwaitForGivesUpOnASlowObject(t *testing.T) {
+func TestAwaitGivesUpOnASlowObject(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b := newBench(t, func(ctx context.Context, run *engine.Run) (engine.Result, error) {
 			if run.Key.Kind == repository {
 				<-ctx.Done()
 				return engine.Result{}, engine.ErrWaiting
 			}
-			if !run.AwaitFor(30*time.Second, key(repository, "r")) {
+			if !run.Await(key(repository, "r")) {
 				return engine.Result{}, engine.ErrWaiting
 			}
 			return engine.Result{}, nil
@@ -149,20 +155,65 @@ func TestAwaitForGivesUpOnASlowObject(t *testing.T) {
 	})
 }
 
-func TestPostpone(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		b := newBench(t, func(_ context.Context, run *engine.Run) (engine.Result, error) {
-			if run.Postpone(run.Since.Add(time.Minute)) {
-				return engine.Result{}, engine.ErrWaiting
-			}
-			return engine.Result{}, nil
-		}, object(policy, "p"))
-		enginetest.Run(t, b.Engine)
+// newPatientBench runs a policy that watches two repositories, each of whose runs takes a minute.
+func newPatientBench(t *testing.T) *bench {
+	patient := object(policy, "p")
+	patient.SetLabels(map[string]string{"lane": "patient"})
+	b := newBench(t, func(_ context.Context, run *engine.Run) (engine.Result, error) {
+		if run.Key.Kind == repository {
+			time.Sleep(time.Minute)
+		} else {
+			run.List(repository, "apps")
+		}
+		return engine.Result{Changed: true}, nil
+	}, patient)
+	enginetest.Run(t, b.Engine)
+	b.expect(t, "p")
+	return b
+}
 
+func TestALanesDelayGathersChanges(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newPatientBench(t)
+		b.door.Apply(engine.Change{Put: []objects.Entry{{Key: key(repository, "r"), Object: object(repository, "r"), Passive: true}}})
 		time.Sleep(59 * time.Second)
 		b.Wake(key(policy, "p"), engine.Urgent)
 		b.expect(t)
 		time.Sleep(2 * time.Second)
+		b.expect(t, "p")
+	})
+}
+
+func TestAnUrgentRunStaysBehindABurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newPatientBench(t)
+		b.door.Put(object(repository, "r1"), object(repository, "r2"))
+		time.Sleep(time.Hour)
+		b.log = nil
+
+		b.Wake(key(repository, "r1"), engine.Urgent)
+		b.Wake(key(repository, "r2"), engine.Urgent)
+		time.Sleep(time.Hour)
+		b.expect(t, "r1", "r2", "p")
+	})
+}
+
+func TestAWatchOfASpecIgnoresRuns(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := newBench(t, func(_ context.Context, run *engine.Run) (engine.Result, error) {
+			if run.Key.Kind == policy {
+				run.Watch(engine.SpecOf(key(repository, "r")), engine.Completeness())
+			}
+			return engine.Result{Changed: true}, nil
+		}, object(repository, "r"))
+		enginetest.Run(t, b.Engine)
+		b.expect(t, "r")
+		b.door.Put(object(policy, "p"))
+		b.expect(t, "p")
+
+		b.Wake(key(repository, "r"), engine.Timer)
+		b.expect(t, "r")
+		b.door.Apply(engine.Change{Incomplete: &reason.Reason{Message: "a file is unreadable"}})
 		b.expect(t, "p")
 	})
 }
@@ -208,8 +259,8 @@ func TestChangedNamesWhatWokeAList(t *testing.T) {
 		b := newBench(t, func(_ context.Context, run *engine.Run) (engine.Result, error) {
 			if run.Key.Kind == policy {
 				run.List(repository, "apps")
-				if run.Cause&engine.Urgent != 0 {
-					changed <- slices.Collect(maps.Keys(run.Changed()))
+				if run.Cause.IsUrgent() {
+					changed <- slices.Collect(maps.Keys(run.Changed))
 				}
 			}
 			return engine.Result{Changed: true}, nil

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"runtime/debug"
 	"time"
@@ -46,6 +47,7 @@ func (e *Engine) execute(n *node) {
 		}
 		e.mu.Lock()
 	}
+	e.awaitBurst(n)
 	if !n.gone && !n.forget {
 		e.attempt(n)
 	}
@@ -60,14 +62,43 @@ func (e *Engine) execute(n *node) {
 	}
 }
 
+// awaitBurst keeps an urgent node behind the urgent work that its lane names. It
+// releases the lock meanwhile.
+func (e *Engine) awaitBurst(n *node) {
+	rules, ctx := n.rules, n.term.ctx
+	if !n.cause.IsUrgent() || len(rules.Behind) == 0 {
+		return
+	}
+	e.mu.Unlock()
+	defer e.mu.Lock()
+	e.lull(ctx, rules.Patience, rules.Behind...)
+}
+
+// tooEarly reports whether a run has to wait for the end of its lane's delay.
+func (r *Run) tooEarly() bool {
+	delayed := r.Cause.IsAfterDependency() && !r.Cause.has(Start|Spec|Requested)
+	return delayed && !r.node.term.once && time.Since(r.Since) < r.lane.Delay
+}
+
 func (e *Engine) attempt(n *node) {
-	run := &Run{Entry: n.entry, Cause: n.cause, Since: n.since, engine: e, node: n, reads: map[objects.Key]struct{}{}}
+	run := &Run{
+		Entry: n.entry, Cause: n.cause, Since: n.since, Changed: maps.Clone(n.changed),
+		engine: e, node: n, lane: n.rules, reads: map[Topic]struct{}{},
+	}
 	a := &attempt{run: run, before: n.entry.Object, syncs: n.syncs}
 	ctx, cancel := context.WithCancel(n.term.ctx)
 	defer cancel()
 	n.cause, n.syncs, n.cancel = 0, nil, cancel
 	n.stopTimer()
-	if fields := objects.Common(a.before); !n.term.once && *fields.ObservedGeneration != a.before.GetGeneration() && run.Cause&Retry == 0 {
+	if run.tooEarly() {
+		run.waitEnd = run.Since.Add(run.lane.Delay)
+		a.err = ErrWaiting
+		n.cancel = nil
+		e.postpone(n, a)
+		return
+	}
+	newSpec := *objects.Common(a.before).ObservedGeneration != a.before.GetGeneration()
+	if newSpec && !n.term.once && !run.Cause.IsRetry() {
 		defer time.AfterFunc(progressAfter, func() { e.markProgress(run) }).Stop()
 	}
 
@@ -89,9 +120,14 @@ func (e *Engine) attempt(n *node) {
 func (e *Engine) call(ctx context.Context, a *attempt) {
 	run, start := a.run, time.Now()
 	run.Object = objects.Copy(a.before)
+	if run.Cause.IsUrgent() && e.opts.Hurry != nil {
+		ctx = e.opts.Hurry(ctx)
+	}
 	suspended := run.Err == nil && objects.Common(run.Object).Suspend
 	a.result, a.err = e.handle(ctx, run, suspended)
-	if a.void = errors.Is(a.err, ErrWaiting) || (a.err != nil && ctx.Err() != nil); a.void {
+	cutShort := a.err != nil && ctx.Err() != nil
+	a.void = cutShort || errors.Is(a.err, ErrWaiting)
+	if a.void {
 		return
 	}
 	switch {
@@ -150,7 +186,7 @@ func (e *Engine) postpone(n *node, a *attempt) {
 	}
 }
 
-// record publishes an attempt's status, wakes its dependents and plans the next run.
+// record publishes an attempt's status, wakes its dependents and schedules the next run.
 func (e *Engine) record(n *node, a *attempt) {
 	run := a.run
 	wasReady := status.IsReady(n.entry.Object)
@@ -163,11 +199,12 @@ func (e *Engine) record(n *node, a *attempt) {
 		n.entry.Object = status.With(n.entry.Object, run.Object)
 		e.writer.mark(run.Key)
 	}
-	if n.err = a.err; n.cause == 0 {
+	n.err = a.err
+	if n.cause == 0 {
 		n.changed = nil
 	}
 	if a.result.Changed || wasReady != status.IsReady(n.entry.Object) {
-		e.wakeDependents(run.Key, Dependency|run.Cause&Urgent)
+		e.wakeDependents(Object(run.Key), Dependency|run.Cause&Urgent)
 	}
 	if n.cause&Spec == 0 {
 		e.settle(n)
@@ -176,11 +213,12 @@ func (e *Engine) record(n *node, a *attempt) {
 		done <- nil
 	}
 	if !n.term.once {
-		e.plan(n, a)
+		e.schedule(n, a)
 	}
 }
 
-func (e *Engine) plan(n *node, a *attempt) {
+// schedule sets the timer of the next run.
+func (e *Engine) schedule(n *node, a *attempt) {
 	delay, cause := a.result.Next, Timer
 	if !a.result.Exact {
 		delay += time.Duration((2*rand.Float64() - 1) * e.opts.Jitter * float64(delay))
@@ -190,7 +228,8 @@ func (e *Engine) plan(n *node, a *attempt) {
 	} else {
 		backoff := min(e.opts.MinRetry<<min(n.failures, 20), e.opts.MaxRetry)
 		n.failures++
-		if cause = Retry | a.run.Cause&Urgent; delay <= 0 || backoff < delay {
+		cause = Retry | a.run.Cause&Urgent
+		if delay <= 0 || backoff < delay {
 			delay = backoff
 		}
 	}

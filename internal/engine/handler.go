@@ -26,10 +26,22 @@ type Handler interface {
 }
 
 // Lane is a queue. Urgent objects leave it first, then those that waited longest.
+// [Engine.Once] puts nothing off and gives up on nothing: its runs have deadlines of their own.
 type Lane struct {
 	Name string
 	// Width is how many of its objects run at once; 0 selects 1.
 	Width int
+
+	// Delay is how long a run that only other objects have caused is put off, so
+	// that changes close together share it.
+	Delay time.Duration
+	// An urgent run starts once no urgent object of the kinds Behind is queued or
+	// running, or after Patience, so that it takes a burst of their changes at once.
+	Behind   []objects.Kind
+	Patience time.Duration
+	// AwaitLimit is how long an object may stay unfinished before [Run.Await]
+	// gives up on it; 0 is for ever.
+	AwaitLimit time.Duration
 }
 
 // View reads objects with their present status. Entries are shared and read-only.
@@ -38,29 +50,6 @@ type View interface {
 	// List returns a kind's objects in one namespace, or in all if it is empty, sorted by key.
 	List(kind objects.Kind, namespace string) []objects.Entry
 }
-
-// Cause is the set of things that happened since an object's last run began.
-type Cause uint8
-
-// The causes of a run.
-const (
-	// Start is the first run since this process took over the kind.
-	Start Cause = 1 << iota
-	// Spec is a new object, or a changed spec, label or annotation.
-	Spec
-	// Requested is a person's or a Receiver's request to run now.
-	Requested
-	// Timer is the last result's Next.
-	Timer
-	// Retry follows a failure.
-	Retry
-	// Dependency is a change to an object that the last run read.
-	Dependency
-	// Secret is a change to a Secret, ServiceAccount or Namespace that it read.
-	Secret
-	// Urgent jumps the queue, and is passed on to dependents and retries.
-	Urgent
-)
 
 // Result is what a run asks of the engine. All but Reason and Message count
 // beside an error too.

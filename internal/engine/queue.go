@@ -7,9 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/time/rate"
-
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/support/pace"
 )
 
 // ErrNotRunHere is the answer of [Engine.Sync] for an object that this process does not run.
@@ -36,6 +35,8 @@ type node struct {
 	term   *term
 	urgent bool
 	lane   *lane
+	// rules is what its handler said of its lane when it was last queued.
+	rules  Lane
 	place  *list.Element
 	cancel context.CancelFunc
 	timer  *time.Timer
@@ -47,11 +48,9 @@ type node struct {
 	// changed holds the listed objects that woke the node since it was last up to date.
 	changed map[objects.Key]bool
 
-	// hints paces webhooks, and hinted is when the wake that it has put off is due.
-	hints  *rate.Limiter
-	hinted time.Time
+	hints pace.Storm
 
-	reads []objects.Key
+	reads []Topic
 	// unsettled is since when the node has lacked a finished run of its present spec.
 	unsettled time.Time
 	awaiters  map[*node]struct{}
@@ -114,7 +113,7 @@ func (e *Engine) enqueue(n *node) {
 		l = &lane{Lane: spec}
 		e.lanes[spec.Name] = l
 	}
-	n.lane = l
+	n.lane, n.rules = l, spec
 	if n.cause&Urgent != 0 {
 		n.place = l.urgent.PushBack(n)
 	} else {
@@ -152,7 +151,8 @@ func (e *Engine) work(l *lane) {
 		n.leaveLane()
 		e.execute(n)
 	}
-	if l.workers--; l.workers == 0 {
+	l.workers--
+	if l.workers == 0 {
 		delete(e.lanes, l.Name)
 	}
 }
@@ -171,7 +171,8 @@ func (e *Engine) setPhase(n *node, p phase) {
 			n.term.busy--
 			drained = n.term.busy == 0
 		}
-		if n.term = t; t != nil {
+		n.term = t
+		if t != nil {
 			t.busy++
 		}
 	}
@@ -211,7 +212,8 @@ func (e *Engine) rest(n *node) {
 func (e *Engine) settle(n *node) {
 	n.unsettled = time.Time{}
 	for awaiter := range n.awaiters {
-		if awaiter.awaits--; awaiter.awaits == 0 && awaiter.phase == waiting && e.termOf(awaiter) != nil {
+		awaiter.awaits--
+		if awaiter.awaits == 0 && awaiter.phase == waiting && e.termOf(awaiter) != nil {
 			e.enqueue(awaiter)
 		}
 	}
@@ -239,27 +241,28 @@ func (n *node) stopTimer() {
 	}
 }
 
-// read makes n depend on key at once, so a change during its run is not missed.
-func (e *Engine) read(n *node, key objects.Key) {
-	readers := e.readers[key]
+// read makes n depend on a topic at once, so a change during its run is not missed.
+func (e *Engine) read(n *node, topic Topic) {
+	readers := e.readers[topic]
 	if readers == nil {
 		readers = map[*node]struct{}{}
-		e.readers[key] = readers
+		e.readers[topic] = readers
 	}
 	if _, ok := readers[n]; !ok {
 		readers[n] = struct{}{}
-		n.reads = append(n.reads, key)
+		n.reads = append(n.reads, topic)
 	}
 }
 
 // keepReads drops n's dependencies, except those in keep.
-func (e *Engine) keepReads(n *node, keep map[objects.Key]struct{}) {
-	n.reads = slices.DeleteFunc(n.reads, func(key objects.Key) bool {
-		if _, ok := keep[key]; ok {
+func (e *Engine) keepReads(n *node, keep map[Topic]struct{}) {
+	n.reads = slices.DeleteFunc(n.reads, func(topic Topic) bool {
+		if _, ok := keep[topic]; ok {
 			return false
 		}
-		if delete(e.readers[key], n); len(e.readers[key]) == 0 {
-			delete(e.readers, key)
+		delete(e.readers[topic], n)
+		if len(e.readers[topic]) == 0 {
+			delete(e.readers, topic)
 		}
 		return true
 	})

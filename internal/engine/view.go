@@ -37,11 +37,18 @@ func (e *Engine) Busy() bool {
 	return len(e.lanes) > 0
 }
 
-// Block returns why nothing may be committed now, or nil.
-func (e *Engine) Block() *reason.Reason {
+// Incomplete returns why objects may be missing or out of date, or nil.
+func (e *Engine) Incomplete() *reason.Reason {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	return e.block
+	return e.incomplete
+}
+
+// SpecChanges returns a number that rises whenever an object comes, goes or is edited.
+func (e *Engine) SpecChanges() uint64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.specs
 }
 
 // Progress returns how many objects have finished a run of their present spec,
@@ -50,10 +57,12 @@ func (e *Engine) Progress() (done, total int) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for _, n := range e.nodes {
-		if e.termOf(n) != nil {
-			if total++; n.unsettled.IsZero() {
-				done++
-			}
+		if e.termOf(n) == nil {
+			continue
+		}
+		total++
+		if n.unsettled.IsZero() {
+			done++
 		}
 	}
 	return done, total

@@ -88,10 +88,14 @@ func (w *statusWriter) write(ctx context.Context, key objects.Key) {
 
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if n := e.nodes[key]; n != nil && exists && !entry.Passive && !n.gone && n.entry.Object != entry.Object && !status.Equal(n.entry.Object, entry.Object) {
-		return // it changed meanwhile, and mark has queued it again
+	written := exists && !entry.Passive
+	now, stillExists := lockedView{e}.Get(key)
+	changedMeanwhile := written && stillExists && now.Object != entry.Object && !status.Equal(now.Object, entry.Object)
+	if changedMeanwhile {
+		return // mark has queued it again
 	}
-	if delete(w.dirty, key); len(w.dirty) == 0 {
+	delete(w.dirty, key)
+	if len(w.dirty) == 0 {
 		e.signal()
 	}
 }

@@ -51,6 +51,9 @@ func NewCache(dir string) *Cache {
 
 // Close ends connections and releases locks. No call to Use may be running.
 func (c *Cache) Close() error {
+	if !c.release() {
+		return nil
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	var errs []error
@@ -94,7 +97,12 @@ type Repo struct {
 // is damaged, the cache is dropped and f runs once more. f must not wait for
 // another use, of any remote: that one may be waiting for memory that f holds.
 func (c *Cache) Use(ctx context.Context, remote gitremote.Remote, f func(*Repo) error) error {
-	arrived := time.Now()
+	return c.UseSince(ctx, remote, time.Now(), f)
+}
+
+// UseSince is Use for a caller that has been waiting since it arrived. It shares the
+// timeout of any use that the server has left unanswered meanwhile.
+func (c *Cache) UseSince(ctx context.Context, remote gitremote.Remote, arrived time.Time, f func(*Repo) error) error {
 	r, err := c.repo(remote)
 	if err != nil {
 		return err

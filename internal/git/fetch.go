@@ -86,6 +86,21 @@ func (r *Repo) Fetch(ctx context.Context, ref gitremote.Ref) (Revision, error) {
 // Listed returns where the latest Fetch, Refs or Push of this use saw a reference; zero if nowhere.
 func (r *Repo) Listed(ref string) Hash { return r.listed[ref] }
 
+// ListedRevision is like Listed, and knows an annotated tag's commit.
+func (r *Repo) ListedRevision(ref string) Revision { return revision(r.listed, ref, ref) }
+
+// ListedBranches returns the names of the branches in that list, sorted.
+func (r *Repo) ListedBranches() []string {
+	var names []string
+	for ref := range r.listed {
+		if name, isBranch := strings.CutPrefix(ref, Heads); isBranch {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
+}
+
 // InReview reports whether that list has a commit as a change of Gerrit's or the head of a pull request.
 func (r *Repo) InReview(commit Hash) bool {
 	for ref, h := range r.listed {

@@ -42,7 +42,7 @@ func checkout(t *testing.T, c *Cache, remote gitremote.Remote, ref gitremote.Ref
 			return err
 		}
 		files = map[string]string{}
-		return r.Walk(v.Commit, func(e Entry) error {
+		return r.Walk(v.Commit, func(e TreeEntry) error {
 			if !e.Mode.IsFile() {
 				return nil
 			}
@@ -367,7 +367,7 @@ func TestWalkReportsLinksAndSubmodules(t *testing.T) {
 		if err != nil {
 			return err
 		}
-		return r.Walk(v.Commit, func(e Entry) error {
+		return r.Walk(v.Commit, func(e TreeEntry) error {
 			if got = append(got, fmt.Sprintf("%o %s", uint32(e.Mode), e.Path)); e.Path == "skip" {
 				return fs.SkipDir
 			}

@@ -93,8 +93,8 @@ func (r *Repo) Root(commit Hash) (Hash, error) {
 	return c.TreeHash, nil
 }
 
-// Entry is a file, directory, symbolic link or submodule in a tree.
-type Entry struct {
+// TreeEntry is a file, directory, symbolic link or submodule in a tree.
+type TreeEntry struct {
 	Path string
 	Mode filemode.FileMode
 	Hash Hash
@@ -103,7 +103,7 @@ type Entry struct {
 }
 
 // Tree returns a directory's entries in Git's order. Each path is a bare name.
-func (r *Repo) Tree(h Hash) ([]Entry, error) {
+func (r *Repo) Tree(h Hash) ([]TreeEntry, error) {
 	data, err := r.Raw(h)
 	if err != nil {
 		return nil, err
@@ -113,9 +113,9 @@ func (r *Repo) Tree(h Hash) ([]Entry, error) {
 
 // parseTree keeps each hash's position, so that a commit can change a tree by
 // splicing and leave its modes and order exactly as they were.
-func parseTree(data []byte) ([]Entry, error) {
+func parseTree(data []byte) ([]TreeEntry, error) {
 	const usualEntryBytes = 36
-	entries := make([]Entry, 0, len(data)/usualEntryBytes)
+	entries := make([]TreeEntry, 0, len(data)/usualEntryBytes)
 	for at := 0; at < len(data); {
 		head, rest, _ := bytes.Cut(data[at:], []byte{0})
 		octal, name, _ := strings.Cut(string(head), " ")
@@ -123,7 +123,7 @@ func parseTree(data []byte) ([]Entry, error) {
 		if err != nil || len(rest) < len(Hash{}) || !isFileName(name) {
 			return nil, fmt.Errorf("the repository has a malformed tree entry %.80q", head)
 		}
-		e := Entry{Path: name, Mode: filemode.FileMode(mode), Hash: Hash(rest), hashAt: at + len(head) + 1}
+		e := TreeEntry{Path: name, Mode: filemode.FileMode(mode), Hash: Hash(rest), hashAt: at + len(head) + 1}
 		if e.Mode == filemode.Deprecated {
 			e.Mode = filemode.Regular
 		}
@@ -141,7 +141,7 @@ func isFileName(name string) bool {
 // Walk calls f for every entry of a commit, a directory before its content.
 // Returning [fs.SkipDir] for a directory skips it. Links and submodules are
 // reported, never followed.
-func (r *Repo) Walk(commit Hash, f func(Entry) error) error {
+func (r *Repo) Walk(commit Hash, f func(TreeEntry) error) error {
 	root, err := r.Root(commit)
 	if err != nil {
 		return err
@@ -150,7 +150,7 @@ func (r *Repo) Walk(commit Hash, f func(Entry) error) error {
 }
 
 // walk visits the directory at prefix. held is the memory that those above it take.
-func (r *Repo) walk(tree Hash, prefix string, held int64, f func(Entry) error) error {
+func (r *Repo) walk(tree Hash, prefix string, held int64, f func(TreeEntry) error) error {
 	if r.ctx.Err() != nil {
 		return context.Cause(r.ctx)
 	}

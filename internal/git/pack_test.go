@@ -186,7 +186,7 @@ func TestObjectsThatAreReadWholeAreBounded(t *testing.T) {
 		trees = append(trees, draftObject{kind: plumbing.TreeObject, data: data})
 		below = plumbing.ComputeHash(plumbing.TreeObject, data)
 	}
-	err = repoWith(t, trees...).walk(below, "", 0, func(Entry) error { return nil })
+	err = repoWith(t, trees...).walk(below, "", 0, func(TreeEntry) error { return nil })
 	wantReason(t, err, reason.GitTooLarge, "those above it")
 }
 

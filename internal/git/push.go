@@ -30,8 +30,6 @@ type Update struct {
 	// Draft holds New, unless the server has that commit already.
 	Draft   *Draft
 	Options map[string]string
-	// Beside, if set, is another reference that must exist.
-	Beside string
 }
 
 // Push sends an update. See [ErrMoved] and [ErrSent].
@@ -50,8 +48,7 @@ func (r *Repo) Push(ctx context.Context, u Update) error {
 	})()
 
 	err := r.talk(flight, receivePack, func(s *session) error {
-		besideIsGone := u.Beside != "" && s.refs[u.Beside].IsZero()
-		if s.refs[u.Ref] != u.Old || besideIsGone {
+		if s.refs[u.Ref] != u.Old {
 			return reason.New(reason.GitBranchMoved, "%s of %s has moved", u.Ref, r).Err(ErrMoved)
 		}
 		if len(u.Options) > 0 && !s.can("push-options") {

@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	"sigs.k8s.io/kustomize/api/types"
 
-	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -266,8 +265,8 @@ func (c *collector) add(f *found) {
 		return
 	}
 	first.Err = duplicate(f.Key, first.place(), f.place()).Err(nil)
-	if gate, ok := first.Object.(*v1alpha1.ImageGate); ok {
-		gate.Spec.PolicySelector = nil // Either selector may be the right one.
+	if !CoverTheSame(first.Object, f.Object) {
+		CoverNamespace(first.Object) // Either may be the right one.
 	}
 }
 

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -36,24 +35,22 @@ func blockageOf(fault objects.Fault) blockage {
 	switch {
 	case !strings.HasPrefix(fault.Field, "spec"):
 		return blocksCommits
-	case strings.HasPrefix(fault.Field, "spec.policySelector"):
+	case strings.HasPrefix(fault.Field, "spec.policySelector"), strings.HasPrefix(fault.Field, "spec.chart"):
 		return blocksNamespace
 	}
 	return blocksSelected
 }
 
-// guardGate sees to it that an invalid gate blocks at least what it was meant to select.
+// guardGate sees to it that an invalid gate or Block holds at least what it was meant to select.
 func (c *collector) guardGate(entry objects.Entry, faults objects.Faults) objects.Entry {
-	gate, ok := entry.Object.(*v1alpha1.ImageGate)
-	if !ok {
+	if !entry.Key.Kind.Has(objects.Restricts) {
 		return entry
 	}
 	for _, fault := range faults {
 		switch blockageOf(fault) {
 		case blocksNamespace:
-			gate = gate.DeepCopy()
-			gate.Spec.PolicySelector = nil
-			entry.Object = gate
+			entry.Object = entry.Object.DeepCopyObject().(objects.Object)
+			CoverNamespace(entry.Object)
 		case blocksCommits:
 			c.block(Problem{fault.Origin, fault.Reason})
 		}

@@ -15,13 +15,13 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/common/expfmt"
 
-	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/controller/commits"
-	"github.com/tagtide/tagtide/internal/controller/images"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/transport"
+	"github.com/tagtide/tagtide/internal/upstream"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -105,7 +105,7 @@ func (m *Metrics) Exchange(e transport.Exchange) {
 }
 
 // Scan counts one listing.
-func (m *Metrics) Scan(s images.Scan) {
+func (m *Metrics) Scan(s upstream.Scan) {
 	if m == nil {
 		return
 	}
@@ -127,14 +127,14 @@ func (m *Metrics) Webhook(sender, result string) {
 }
 
 // Pushed counts a push, and times each choice that it is the first to carry.
-func (m *Metrics) Pushed(r commits.Report) {
+func (m *Metrics) Pushed(r ledger.Push) {
 	if m == nil {
 		return
 	}
 	m.commits.WithLabelValues(r.Automation.Namespace, r.Automation.Name).Inc()
-	m.values.WithLabelValues(r.Automation.Namespace, r.Automation.Name).Add(float64(r.Count(marker.Updated)))
-	for _, o := range r.Markers {
-		policy := commits.PolicyOf(o.Kind, o.Namespace, o.Policy)
+	m.values.WithLabelValues(r.Automation.Namespace, r.Automation.Name).Add(float64(len(r.Updated)))
+	for _, o := range r.Updated {
+		policy := ledger.PolicyOf(o.Kind, o.Namespace, o.Policy)
 		standing, _ := m.opts.Source.Standing(policy)
 		if c := standing.Choice; c != nil && c.Tag == o.To.Tag && m.firstPush(policy, c.Noticed) {
 			m.delay.Observe(r.Time.Sub(c.Noticed).Seconds())

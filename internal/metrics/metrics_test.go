@@ -17,6 +17,7 @@ import (
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/storage"
 )
@@ -111,7 +112,7 @@ func TestAChoiceIsTimedOnce(t *testing.T) {
 	push := func(tag string, noticed, pushed time.Duration) {
 		source.choice = choose.Choice{Tag: tag, Noticed: start.Add(noticed)}
 		o := marker.Outcome{Kind: marker.Image, Namespace: "apps", Policy: "web", To: marker.Ref{Tag: tag}}
-		m.Pushed(commits.Report{Time: start.Add(pushed), Markers: []marker.Outcome{o, o}})
+		m.Pushed(ledger.Push{Time: start.Add(pushed), Updated: []marker.Outcome{o, o}})
 	}
 	push("1", 0, 2*time.Second)
 	push("1", 0, time.Hour) // after a person's revert

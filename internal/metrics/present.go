@@ -24,6 +24,7 @@ var (
 	objectCount  = describe("tagtide_objects", "Objects that this process runs.", "kind", "state")
 	heldTags     = describe("tagtide_held_tags", "Tags above a policy's choice that gates hold back.", "kind", "namespace", "name", "reason")
 	markerCount  = describe("tagtide_markers", "Markers that an automation's last run saw.", "namespace", "name", "state")
+	goneCount    = describe("tagtide_gone_values", "Marked values whose version upstream no longer has.", "namespace", "name")
 	storeOps     = describe("tagtide_store_operations_total", "Operations on records and blobs.", "operation")
 	storeFailed  = describe("tagtide_store_failures_total", "Operations for which the store was unavailable or full.")
 	storeCorrupt = describe("tagtide_store_corrupt_reads_total", "Reads that found damaged bytes.")
@@ -73,6 +74,7 @@ func (p present) Collect(out chan<- prometheus.Metric) {
 			count(marker.Current, r.Count(marker.Updated))
 			count(marker.Held, 0)
 			count(marker.Dead, 0)
+			gauge(goneCount, len(r.Gone), r.Automation.Namespace, r.Automation.Name)
 		}
 	}
 }

@@ -24,6 +24,7 @@ const (
 	ImagePolicy           Kind = "ImagePolicy"
 	ChartPolicy           Kind = "ChartPolicy"
 	ImageGate             Kind = "ImageGate"
+	Block                 Kind = "Block"
 	ImageUpdateAutomation Kind = "ImageUpdateAutomation"
 	PullRequestTemplate   Kind = "PullRequestTemplate"
 	Alert                 Kind = "Alert"
@@ -154,6 +155,15 @@ var table = []kindRow{
 		version: v1alpha1.GroupVersion,
 		traits:  LeadsToChoice | Restricts,
 		goType: typeWith(func(o *v1alpha1.ImageGate) Fields {
+			s := &o.Status
+			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, false}
+		}),
+	},
+	{
+		kind: Block, plural: "blocks",
+		version: v1alpha1.GroupVersion,
+		traits:  LeadsToChoice | Restricts,
+		goType: typeWith(func(o *v1alpha1.Block) Fields {
 			s := &o.Status
 			return Fields{&s.Conditions, &s.ObservedGeneration, &s.LastHandledReconcileAt, s, false}
 		}),

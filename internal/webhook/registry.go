@@ -18,10 +18,8 @@ type push struct {
 
 // A sender is one registry's dialect.
 type sender struct {
-	name string
-	// manyHosts says that the registry goes by several names, and reports only one.
-	manyHosts bool
-	parse     func(header http.Header, body []byte) ([]push, error)
+	name  string
+	parse func(header http.Header, body []byte) ([]push, error)
 }
 
 // identify tells the sender by a header of its own, or else by a top-level field.
@@ -29,31 +27,31 @@ func identify(header http.Header, fields map[string]json.RawMessage) (sender, bo
 	has := func(field string) bool { return fields[field] != nil }
 	switch {
 	case giteaEventName(header) != "": // before GitHub, whose header it sends too
-		return sender{"gitea", true, giteaPushes}, true
+		return sender{"gitea", giteaPushes}, true
 	case header.Get("X-GitHub-Event") != "":
-		return sender{"github", false, githubPushes}, true
+		return sender{"github", githubPushes}, true
 	case header.Get("X-Nexus-Webhook-Id") != "":
-		return sender{"nexus", false, nexusPushes}, true
+		return sender{"nexus", nexusPushes}, true
 	case header.Get("Ce-Type") != "", has("specversion"):
-		return sender{"cloudevents", true, cloudEventPushes}, true
+		return sender{"cloudevents", cloudEventPushes}, true
 	case has("events"):
-		return sender{"distribution", true, distributionPushes}, true
+		return sender{"distribution", distributionPushes}, true
 	case has("push_data"):
-		return sender{"dockerhub", true, dockerHubPushes}, true
+		return sender{"dockerhub", dockerHubPushes}, true
 	case has("event_data"):
-		return sender{"harbor", true, harborPushes}, true
+		return sender{"harbor", harborPushes}, true
 	case has("updated_tags"):
-		return sender{"quay", false, quayPushes}, true
+		return sender{"quay", quayPushes}, true
 	case has("domain"):
-		return sender{"artifactory", false, artifactoryPushes}, true
+		return sender{"artifactory", artifactoryPushes}, true
 	case has("detail-type"):
-		return sender{"ecr", true, ecrPushes}, true
+		return sender{"ecr", ecrPushes}, true
 	case has("message"):
-		return sender{"gar", true, pubSubPushes}, true
+		return sender{"gar", pubSubPushes}, true
 	case has("target"):
-		return sender{"acr", false, acrPushes}, true
+		return sender{"acr", acrPushes}, true
 	case has("action") && (has("digest") || has("tag")): // a subscription with payload unwrapping
-		return sender{"gar", true, garPushes}, true
+		return sender{"gar", garPushes}, true
 	}
 	return sender{}, false
 }
@@ -81,9 +79,6 @@ func (h *handler) registryEvent(header http.Header, body []byte) (receipt, error
 			}
 			seen[p] = true
 			woken := h.Pushed(p.host, p.path, p.tag)
-			if woken == 0 && from.manyHosts && p.host != "" {
-				woken = h.Pushed("", p.path, p.tag)
-			}
 			result.Pushes++
 			result.Woken += woken
 		}

@@ -123,19 +123,6 @@ func TestAnswers(t *testing.T) {
 	}
 }
 
-func TestSomeRegistriesGoByAnotherName(t *testing.T) {
-	for sender, want := range map[string][]string{
-		"Harbor": {"harbor.example.com", ""}, "Docker Hub": {"index.docker.io", ""}, "GHCR": {"ghcr.io"},
-		"ECR": {"123.dkr.ecr.eu-west-1.amazonaws.com", ""}, "GAR": {"us-docker.pkg.dev", ""},
-	} {
-		var hosts []string
-		h := newHooks(webhook.Options{Pushed: func(host, _, _ string) int { hosts = append(hosts, host); return 0 }})
-		if h.serve(request("/hook/registry", registryCases[sender], token)); !slices.Equal(hosts, want) {
-			t.Errorf("%s: hosts %q, want %q", sender, hosts, want)
-		}
-	}
-}
-
 func TestFailuresAreThrottledAndSendersNever(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var log bytes.Buffer

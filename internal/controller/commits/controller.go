@@ -1,5 +1,5 @@
-// Package commits runs ImageUpdateAutomations: it ties the policies' choices to
-// the markers in Git, and reports what became of each marker.
+// Package commits runs ImageUpdateAutomations: it has a plan made for the markers in
+// Git, has package automation commit it, and reports what became of each marker.
 package commits
 
 import (
@@ -17,65 +17,84 @@ import (
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/git"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/state"
+	"github.com/tagtide/tagtide/internal/upstream"
+	"github.com/tagtide/tagtide/reason"
 )
 
-// Options configures a [Controller].
+const (
+	// startPatience is how long a new policy may keep an automation waiting.
+	startPatience = time.Minute
+	// burstPatience is how long a bump waits for other webhooks' scans that are under way.
+	burstPatience = 200 * time.Millisecond
+)
+
+// Options configures a [Controller]. The first six are required.
 type Options struct {
+	Engine      Engine
 	Images      *images.Controller
 	Updater     *automation.Updater
+	Upstreams   *upstream.Set
+	Ledger      *ledger.Ledger
 	Credentials *credentials.Resolver
-	State       *state.Keeper
 
 	// Timeout caps each network step; 0 leaves it to the GitRepository.
 	Timeout time.Duration
 	DryRun  bool
+	// OneShot keeps in a report what an earlier run of the same pass has pushed.
+	OneShot bool
 	// AllFileTypes edits the kinds of file that Flux ignores, too.
 	AllFileTypes          bool
 	CrossNamespaceMarkers bool
 	NoCrossNamespaceRefs  bool
+	// RulesLag says that objects arrive later than the commits that change them.
+	RulesLag bool
 
-	// Confirm, if set, is asked before each push. Its error ends the run.
+	// Confirm, if set, is asked before a run's first push to a branch. Its error ends the run.
 	Confirm func(context.Context, Report) error
-	// CheckPush, if set, has the last word before each push.
-	CheckPush func(context.Context) error
+	// CheckObjects, if set, is asked at the start of a run whether any object may have been missed.
+	CheckObjects func(context.Context) error
+	// CheckPush, if set, has the last word before each push. It must make no request.
+	CheckPush func() error
 	// Pushed, if set, is told of each push.
-	Pushed func(Report)
+	Pushed func(ledger.Push)
 }
 
 // Engine is what a controller needs of the engine, outside its runs.
 type Engine interface {
 	engine.View
+	Incomplete() *reason.Reason
+	SpecChanges() uint64
 	Wake(objects.Key, engine.Cause)
-	Hint(objects.Key)
 }
 
 // Controller runs ImageUpdateAutomations and their PullRequestTemplates.
 type Controller struct {
-	opts     Options
-	engine   Engine
-	journals *state.Table[journalRecord]
+	opts   Options
+	engine Engine
+	routes routeCache
 
-	mu      sync.Mutex
-	reports map[objects.Key]Report
-	// failures holds the error of each automation's last run, for its template's status.
-	failures map[objects.Key]error
-	forges   map[objects.Key]*forgeState
-	memories map[objects.Key]memory
+	mu          sync.Mutex
+	automations map[objects.Key]*automationState
 }
 
-// New returns a controller. Call [Controller.Bind] before the engine runs.
+// automationState is what an automation keeps between its runs.
+type automationState struct {
+	// Controller.mu guards report and failure, which are those of its last run.
+	report  *Report
+	failure error
+
+	// The rest belongs to its run.
+	memory       memory
+	branchBlocks branchBlocks
+	pullRequests *pullRequestState
+}
+
+// New returns a controller.
 func New(opts Options) *Controller {
-	return &Controller{
-		opts: opts, journals: newJournalTable(opts.State),
-		reports: map[objects.Key]Report{}, failures: map[objects.Key]error{}, forges: map[objects.Key]*forgeState{},
-		memories: map[objects.Key]memory{},
-	}
+	return &Controller{opts: opts, engine: opts.Engine, automations: map[objects.Key]*automationState{}}
 }
-
-// Bind gives the controller its engine.
-func (c *Controller) Bind(e Engine) { c.engine = e }
 
 // Handlers returns the handler of each kind that the controller runs.
 func (c *Controller) Handlers() map[objects.Kind]engine.Handler {
@@ -85,53 +104,59 @@ func (c *Controller) Handlers() map[objects.Kind]engine.Handler {
 // Lane gives each automation a queue of its own, so that a remote that hangs
 // delays no other. Those on one branch take turns in the updater.
 func (c *Controller) Lane(_ engine.View, e objects.Entry) engine.Lane {
-	return engine.Lane{Name: e.Key.String()}
+	return engine.Lane{
+		Name: e.Key.String(), Delay: e.PolicyChangeDelay, AwaitLimit: startPatience,
+		Behind: choosingKinds, Patience: burstPatience,
+	}
 }
+
+var choosingKinds = append(objects.Kinds(objects.IsPolicy), objects.ImageRepository)
 
 // Forget implements [engine.Handler].
 func (c *Controller) Forget(key objects.Key) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.reports, key)
-	delete(c.failures, key)
-	delete(c.forges, key)
-	delete(c.memories, key)
+	delete(c.automations, key)
+}
+
+func (c *Controller) stateOf(key objects.Key) *automationState {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.automations[key] == nil {
+		c.automations[key] = &automationState{}
+	}
+	return c.automations[key]
 }
 
 // Reports returns the latest report of each automation that has reached its repository.
 func (c *Controller) Reports() []Report {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return slices.SortedFunc(maps.Values(c.reports), func(a, b Report) int { return a.Automation.Compare(b.Automation) })
-}
-
-func (c *Controller) remember(report Report) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.reports[report.Automation] = report
-}
-
-// GitPushed wakes the automations that read or write a full reference of a
-// repository, given by any of its URLs, and returns how many there are. The push
-// may have brought new markers, or merged a pull request.
-func (c *Controller) GitPushed(urls []string, ref string) int {
-	woken := 0
-	for _, entry := range c.engine.List(objects.ImageUpdateAutomation, "") {
-		a := entry.Object.(*autov1.ImageUpdateAutomation)
-		source, ok := sourceOf(c.engine, entry)
-		if !ok || a.Spec.Suspend {
-			continue
-		}
-		place := git.Locate(c.opts.Credentials.GitURL(source.Spec.URL))
-		if !slices.ContainsFunc(urls, func(url string) bool { return git.Locate(url) == place }) {
-			continue
-		}
-		if job, err := Job(a, source); err == nil && (git.Follows(job.Checkout, ref) || ref == git.Heads+job.PushBranch) {
-			c.engine.Hint(entry.Key)
-			woken++
+	reports := []Report{}
+	for _, key := range slices.SortedFunc(maps.Keys(c.automations), objects.Key.Compare) {
+		if report := c.automations[key].report; report != nil {
+			reports = append(reports, *report)
 		}
 	}
-	return woken
+	return reports
+}
+
+// Interest says which pushes concern an automation: those to a branch that it reads or
+// writes, which may have brought new markers or merged a pull request.
+func (c *Controller) Interest(view engine.View, e objects.Entry) (upstream.Interest, bool) {
+	a, isAutomation := e.Object.(*autov1.ImageUpdateAutomation)
+	if !isAutomation {
+		return upstream.Interest{}, false
+	}
+	source, found := sourceOf(view, e)
+	if !found {
+		return upstream.Interest{}, false
+	}
+	job, err := Job(a, source)
+	return upstream.Interest{
+		Object: e.Key, GitURL: c.opts.Credentials.GitURL(source.Spec.URL),
+		Follows: func(ref string) bool { return git.Follows(job.Checkout, ref) || ref == git.Heads+job.PushBranch },
+	}, err == nil
 }
 
 func sourceKey(a *autov1.ImageUpdateAutomation) objects.Key {

@@ -46,21 +46,20 @@ func Job(a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (autom
 	if err := job.Validate(); err != nil {
 		return job, classify(err)
 	}
-	if _, err := parseTemplate(git.Commit.MessageTemplate); err != nil {
-		return job, classify(fmt.Errorf("git.commit.messageTemplate: %w", err))
-	}
-	return job, nil
+	return job, classify(checkTemplate("git.commit.messageTemplate", git.Commit.MessageTemplate))
 }
 
-// prepare returns an automation's whole job, with its logins.
-func (c *Controller) prepare(ctx context.Context, run *engine.Run, a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (automation.Job, error) {
+// wholeJob returns an automation's whole job, with its logins.
+func (c *Controller) wholeJob(ctx context.Context, run *engine.Run, a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (automation.Job, error) {
 	job, err := Job(a, source)
 	if err != nil {
 		return job, err
 	}
-	if job.Remote, err = c.opts.Credentials.GitRepository(ctx, run, source); errors.Is(err, credentials.ErrWorkloadIdentityOff) {
+	job.Remote, err = c.opts.Credentials.GitRepository(ctx, run, source)
+	if errors.Is(err, credentials.ErrWorkloadIdentityOff) {
 		return job, status.Stall(meta.FeatureGateDisabledReason, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return job, status.Fail(autov1.SourceManagerFailedReason, err)
 	}
 	if limit := c.opts.Timeout; limit > 0 && (job.Remote.Timeout == 0 || job.Remote.Timeout > limit) {
@@ -82,7 +81,8 @@ func (c *Controller) source(run *engine.Run, a *autov1.ImageUpdateAutomation) (*
 		return nil, status.Stall(acl.AccessDeniedReason,
 			fmt.Errorf("%s is in another namespace, and --no-cross-namespace-refs is set; copy it to %s", key, a.Namespace))
 	}
-	entry, ok := run.GetSpec(key)
+	run.Watch(engine.SpecOf(key))
+	entry, ok := c.engine.Get(key)
 	if !ok {
 		return nil, status.Fail(autov1.SourceManagerFailedReason,
 			fmt.Errorf("%s %w; add it, or correct spec.sourceRef", key, objects.ErrNotFound))

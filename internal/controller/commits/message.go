@@ -1,24 +1,22 @@
 package commits
 
 import (
+	"context"
+	"fmt"
 	"maps"
 	"path"
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
-	"text/template"
 	"unicode"
 
-	"github.com/Masterminds/sprig/v3"
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	"github.com/google/go-containerregistry/pkg/name"
 
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/support/usertemplate"
 	"github.com/tagtide/tagtide/reason"
 )
-
-var templateFuncs = sync.OnceValue(sprig.HermeticTxtFuncMap)
 
 // endsInTrailers matches a message whose last paragraph is trailers, which ours must join.
 var endsInTrailers = regexp.MustCompile(`\n\n([\w-]+: .*\n)+$`)
@@ -40,9 +38,20 @@ func oneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(text, unicode.IsControl), " ")
 }
 
-func parseTemplate(text string) (*template.Template, error) {
-	t, err := template.New("messageTemplate").Funcs(templateFuncs()).Parse(text)
+func parseTemplate(text string) (*usertemplate.Template, error) {
+	t, err := usertemplate.Parse("messageTemplate", text)
 	return t, templateError(err)
+}
+
+// checkTemplate fails if the template in a field does not parse.
+func checkTemplate(field, text string) error {
+	if text == "" {
+		return nil
+	}
+	if _, err := parseTemplate(text); err != nil {
+		return fmt.Errorf("%s: %w", field, err)
+	}
+	return nil
 }
 
 func templateError(err error) error {
@@ -54,7 +63,7 @@ func templateError(err error) error {
 }
 
 // render runs the template of a commit message, or of a pull request's title or body.
-func render(text string, a *autov1.ImageUpdateAutomation, updated []marker.Outcome) (string, error) {
+func render(ctx context.Context, text string, a *autov1.ImageUpdateAutomation, updated []marker.Outcome) (string, error) {
 	if text == "" {
 		return "", nil
 	}
@@ -76,9 +85,11 @@ func render(text string, a *autov1.ImageUpdateAutomation, updated []marker.Outco
 		}
 	}
 	data.Changed.ImageResult = data.Updated
-	var out strings.Builder
-	err = t.Execute(&out, data)
-	return out.String(), templateError(err)
+	out, err := t.Execute(ctx, data)
+	if ctx.Err() != nil {
+		return "", context.Cause(ctx)
+	}
+	return out, templateError(err)
 }
 
 // templateData has the shape that Flux gives its templates, including the
@@ -159,7 +170,8 @@ func distinct[T comparable](files map[string]byObject[T]) (all []T) {
 	seen := map[T]bool{}
 	visit(files, func(_ marker.ObjectID, item T) {
 		if !seen[item] {
-			seen[item], all = true, append(all, item)
+			seen[item] = true
+			all = append(all, item)
 		}
 	})
 	return all

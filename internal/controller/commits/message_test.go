@@ -40,12 +40,12 @@ func TestTemplatesHaveFluxsData(t *testing.T) {
 		`{{with index .Changed.ImageResult.Images 0}}{{.Name}} {{.Registry}} {{.Repository}} {{.Identifier}} {{.Policy.Name}}{{end}}`: api + ":2.0.0 registry.example team/api 2.0.0 api",
 		`{{range $f, $r := .Updated.Files}}{{$f}}:{{len $r.Objects}} {{end}}{{len .Updated.Objects}}`:                                 "api.yaml:1 values.yaml:1 web.yaml:1 3",
 	} {
-		if got, err := render(template, a, updated); err != nil || strings.TrimSpace(got) != want {
+		if got, err := render(t.Context(), template, a, updated); err != nil || strings.TrimSpace(got) != want {
 			t.Errorf("%s gave %v:\n%s", template, err, got)
 		}
 	}
 	for _, template := range []string{"{{", `{{env "HOME"}}`, "{{now}}", "{{.Missing}}"} {
-		_, err := render(template, a, updated)
+		_, err := render(t.Context(), template, a, updated)
 		if why, _ := reason.Of(err); why.Code != reason.InvalidCommitTemplate {
 			t.Errorf("%s gave %v", template, err)
 		}

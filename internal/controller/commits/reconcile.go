@@ -1,320 +1,142 @@
 package commits
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
-	imagev1 "github.com/fluxcd/image-reflector-controller/api/v1"
-	"github.com/fluxcd/pkg/apis/meta"
-	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/tagtide/tagtide/api/v1alpha1"
-	"github.com/tagtide/tagtide/automation"
-	"github.com/tagtide/tagtide/automation/marker"
-	"github.com/tagtide/tagtide/internal/controller/images"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/plan"
 	"github.com/tagtide/tagtide/internal/status"
-	"github.com/tagtide/tagtide/internal/transport"
 )
 
-const (
-	// startPatience is how long a new policy may keep an automation waiting.
-	startPatience = time.Minute
-	// burstPatience is how long a bump waits for other webhooks' scans that are under way.
-	burstPatience = 200 * time.Millisecond
-	// maxRechoices bounds the rounds lost to a writer who keeps changing the marked values.
-	maxRechoices = 5
-	// busyRetry follows a run that lost all its races. The server is well, and
-	// backing off would only miss the gaps between the other writer's pushes.
-	busyRetry = 2 * time.Second
-)
+// busyRetry follows a run that lost all its races. The server is well, and
+// backing off would only miss the gaps between the other writer's pushes.
+const busyRetry = 2 * time.Second
 
 // BlockedReason is the Ready reason of an automation that may not commit, since a gate may be lost.
 const BlockedReason = "CommitsBlocked"
 
 // Reconcile implements [engine.Handler].
 func (c *Controller) Reconcile(ctx context.Context, run *engine.Run) (engine.Result, error) {
-	outcome, err := c.reconcile(ctx, run)
+	state := c.stateOf(run.Key)
+	result, err := c.reconcile(ctx, run, state)
 	if errors.Is(err, engine.ErrWaiting) {
-		return outcome, err
+		return result, err
+	}
+	if err != nil {
+		state.memory = memory{}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.failures[run.Key] = err; err != nil {
-		delete(c.memories, run.Key)
-	}
-	outcome.Changed = true // only its template reads it
-	return outcome, classify(err)
+	state.failure = err
+	result.Changed = true // only its template reads it
+	return result, classify(err)
 }
 
-func (c *Controller) reconcile(ctx context.Context, run *engine.Run) (engine.Result, error) {
-	a := run.Object.(*autov1.ImageUpdateAutomation)
-	a.Status.LastAutomationRunTime = new(metav1.Now())
-
-	if run.Cause&engine.Dependency != 0 && run.Cause&(engine.Start|engine.Spec|engine.Requested) == 0 &&
-		run.Postpone(run.Since.Add(run.PolicyChangeDelay)) {
-		return engine.Result{}, engine.ErrWaiting
-	}
-	if run.Cause&engine.Urgent != 0 {
-		ctx = transport.Urgent(ctx)
-		run.Lull(ctx, burstPatience, objects.ImageRepository, objects.ImagePolicy, objects.ChartPolicy)
-	}
-	scope, err := c.scopeOf(run, a)
+func (c *Controller) reconcile(ctx context.Context, run *engine.Run, state *automationState) (engine.Result, error) {
+	b, err := c.prepare(ctx, run, state)
 	if err != nil {
 		return engine.Result{}, err
 	}
-	// A webhook's bump does not wait for other policies: one with no choice yet holds its markers.
-	if hurry := run.Cause&engine.Urgent != 0 && run.Cause&engine.Start == 0; !hurry && !run.AwaitFor(startPatience, scope.policies()...) {
-		return engine.Result{}, engine.ErrWaiting
-	}
-	if block := run.Block(); block != nil {
-		return engine.Result{}, status.Fail(BlockedReason, block.Err(nil))
-	}
-	template, err := templateOf(run)
-	if err != nil {
-		return engine.Result{}, err
-	}
-	source, err := c.source(run, a)
-	if err != nil {
-		return engine.Result{}, err
-	}
-	job, err := c.prepare(ctx, run, a, source)
-	if err != nil {
-		return engine.Result{}, err
-	}
-
 	started := time.Now()
-	p := &pass{
-		Controller: c, run: run, automation: a, source: source, template: template,
-		scope: scope, decider: c.opts.Images.Decider(), memory: c.recall(run, a.Spec.Interval.Duration),
-		journal: &journal{table: c.journals, key: run.Key},
-	}
-	job.Journal = p.journal
-	var outcome engine.Result
-	if template != nil {
-		outcome, err = p.propose(ctx, job)
+	var result engine.Result
+	if b.template != nil {
+		result, err = b.propose(ctx)
 	} else {
-		outcome, err = p.push(ctx, job)
+		result, err = b.push(ctx)
 	}
-	// The values whose digests could not be looked up were held; the rest are in.
-	if held := p.decider.Err(); err == nil && held != nil {
-		err = status.Fail(autov1.UpdateFailedReason, held)
+	// The values whose look-ups failed were held; the rest are in.
+	if err == nil {
+		err = b.failedLookUps()
 	}
-	c.retain(run.Key, p.memory)
-	if outcome.Next = a.Spec.Interval.Duration; err == nil && outcome.Next > 0 {
-		// Bumps do not put off the next look at every marker.
-		outcome.Next = max(outcome.Next-started.Sub(p.memory.since), time.Millisecond)
-	}
-	if errors.Is(err, git.ErrMoved) {
-		outcome.Next = busyRetry
-	}
-	return outcome, err
-}
-
-// A pass is one run of one automation.
-type pass struct {
-	*Controller
-	run        *engine.Run
-	automation *autov1.ImageUpdateAutomation
-	source     *sourcev1.GitRepository
-	// template is nil without pull requests.
-	template *v1alpha1.PullRequestTemplate
-	journal  *journal
-	memory   memory
-	scope    scope
-	decider  *images.Decider
-	// proposed becomes [Report.Proposed].
-	proposed map[objects.Key]v1alpha1.PullRequest
-}
-
-// push commits straight to the job's branch.
-func (p *pass) push(ctx context.Context, job automation.Job) (engine.Result, error) {
-	result, err := p.commitAll(ctx, job, nil)
-	if err != nil && result.Commit == "" {
-		return engine.Result{}, err
-	}
-	var pushed []status.Event
-	if result.Commit != "" {
-		pushed = append(pushed, p.recordPush(job, result, err))
-	}
-	outcome := p.conclude(job, result, nil)
-	outcome.Events = append(pushed, outcome.Events...)
-	return outcome, err
-}
-
-// A revision has the last word on a decision to write a group of markers.
-type revision func(at place, now marker.Ref, d marker.Decision) marker.Decision
-
-// A place is one policy's markers in one file.
-type place struct {
-	policy objects.Key
-	file   string
-}
-
-// commitAll is commit for the one job of a pass that decides for every policy, and so keeps the memory.
-func (p *pass) commitAll(ctx context.Context, job automation.Job, revise revision) (automation.Result, error) {
-	job.Memo = p.memory.memo
-	result, err := p.commit(ctx, job, revise)
-	p.memory.memo = result.Memo
+	result.Next = b.nextRun(started, err)
 	return result, err
 }
 
-// commit runs the job, with its decisions revised if revise is set. Where
-// another writer changed a marked value meanwhile, that writer may know better,
-// so the policies scan and choose again first.
-func (p *pass) commit(ctx context.Context, job automation.Job, revise revision) (automation.Result, error) {
-	job.Decide = func(ctx context.Context, file string, g marker.Group) marker.Decision {
-		policy := PolicyOf(g.Kind, g.Namespace, g.Policy)
-		if !p.scope.has(policy) {
-			return notMine
-		}
-		decision := p.decider.Decide(ctx, policy, g)
-		if decision.State != "" && p.decider.Standing(ctx, policy).Choice == nil {
-			p.memory.unsure[policy] = true
-		}
-		if revise != nil && decision.State == "" {
-			return revise(place{policy, file}, g.Current, decision)
-		}
-		return decision
+// prepare reads all that a run needs of the objects.
+func (c *Controller) prepare(ctx context.Context, run *engine.Run, state *automationState) (_ *bump, err error) {
+	a := run.Object.(*autov1.ImageUpdateAutomation)
+	a.Status.LastAutomationRunTime = new(metav1.Now())
+	b := &bump{Controller: c, run: run, automation: a, state: state, confirmed: map[string]bool{}}
+	if b.scope, err = c.scopeOf(run, a); err != nil {
+		return nil, err
 	}
-	job.Message = func(updated []marker.Outcome, standard string) (string, error) {
-		text, err := render(p.automation.Spec.GitSpec.Commit.MessageTemplate, p.automation, updated)
-		if err != nil {
-			return "", fmt.Errorf("git.commit.messageTemplate: %w", err)
-		}
-		return withTrailers(cmp.Or(strings.TrimSpace(text), standard), p.trailers(ctx, updated)), nil
+	// A webhook's bump does not wait for other policies: one with no choice yet holds its markers.
+	hurries := run.Cause.IsUrgent() && !run.Cause.IsFirst()
+	if !hurries && !run.Await(b.scope.policies()...) {
+		return nil, engine.ErrWaiting
 	}
-	job.BeforePush = func(ctx context.Context, result automation.Result) error { return p.beforePush(ctx, job, result) }
-	for round := 0; ; round++ {
-		result, err := p.journal.run(ctx, p.opts.Updater, job)
-		if !errors.Is(err, automation.ErrValueChanged) || round == maxRechoices {
-			return result, err
-		}
-		if err := p.opts.Images.Refresh(ctx, policiesOf(result.Updated())...); err != nil {
-			return automation.Result{}, err
-		}
-		p.decider, job.Memo = p.opts.Images.Decider(), automation.Memo{}
+	if err := c.checkObjects(ctx, run); err != nil {
+		return nil, err
 	}
+	if b.template, err = c.templateOf(run); err != nil {
+		return nil, err
+	}
+	if b.source, err = c.source(run, a); err != nil {
+		return nil, err
+	}
+	if b.job, err = c.wholeJob(ctx, run, a, b.source); err != nil {
+		return nil, err
+	}
+	b.ledger = c.opts.Ledger.Automation(ctx, run.Key, b.job.AuthorEmail)
+	b.planner = newPlanner(c.opts.Images.Choices(), plan.Input{Skip: b.skip, RulesLag: c.opts.RulesLag})
+	b.planner.history = b.history
+	b.job.Memo = state.memory.recall(run, a.Spec.Interval.Duration)
+	return b, nil
 }
 
-// beforePush makes sure that what held when the commit was made still holds.
-func (p *pass) beforePush(ctx context.Context, job automation.Job, result automation.Result) error {
-	if p.opts.Confirm != nil {
-		report := p.report(job, result)
-		report.Diff = result.Diff()
-		if err := p.opts.Confirm(ctx, report); err != nil {
-			return err
-		}
+// checkObjects fails if an object that would forbid a commit may be missing.
+func (c *Controller) checkObjects(ctx context.Context, run *engine.Run) error {
+	run.Watch(engine.Completeness())
+	if why := c.engine.Incomplete(); why != nil {
+		return status.Fail(BlockedReason, why.Err(nil))
 	}
-	if p.opts.CheckPush != nil {
-		if err := p.opts.CheckPush(ctx); err != nil {
-			return status.Pending(BlockedReason, err)
-		}
+	if c.opts.CheckObjects == nil {
+		return nil
 	}
-	if block := p.run.Block(); block != nil {
-		return status.Fail(BlockedReason, block.Err(nil))
-	}
-	if key, changed := p.changedMeanwhile(); changed {
-		return status.Pending(autov1.UpdateFailedReason, fmt.Errorf("%s changed during the run, so nothing was pushed", key))
-	}
-	if err := p.decider.Recheck(ctx); err != nil {
-		return status.Fail(autov1.UpdateFailedReason, err)
+	if err := c.opts.CheckObjects(ctx); err != nil {
+		return status.Pending(BlockedReason, err)
 	}
 	return nil
 }
 
-// changedMeanwhile names an object that says where to push, if it is no longer as the run read it.
-// A template that is applied together with its automation often comes a moment after it.
-func (p *pass) changedMeanwhile() (objects.Key, bool) {
-	read := []objects.Object{p.automation, p.source}
-	if p.template != nil {
-		read = append(read, p.template)
-	}
-	for _, obj := range read {
-		key := objects.KeyOf(obj)
-		if now, ok := p.run.Peek().Get(key); !ok || now.Object.GetGeneration() != obj.GetGeneration() {
-			return key, true
-		}
-	}
-	for _, entry := range p.run.Peek().List(objects.PullRequestTemplate, p.run.Key.Namespace) {
-		if mayName(entry, p.run.Key) && (p.template == nil || entry.Key != objects.KeyOf(p.template)) {
-			return entry.Key, true
-		}
-	}
-	return objects.Key{}, false
-}
-
-// trailers say who signed what the commit ships.
-func (p *pass) trailers(ctx context.Context, updated []marker.Outcome) (lines []string) {
-	seen := map[string]bool{}
-	for _, policy := range policiesOf(updated) {
-		for _, line := range p.decider.Standing(ctx, policy).Trailers() {
-			if !seen[line] {
-				seen[line], lines = true, append(lines, line)
+// failedLookUps tells nothing of another namespace's policy, since the status is this one's to read.
+func (b *bump) failedLookUps() error {
+	var failures []error
+	told := map[objects.Key]bool{}
+	for _, made := range []*plan.Plan{b.planner.onBase, b.planner.latest} {
+		for _, f := range made.Failures() {
+			switch {
+			case told[f.Policy]:
+			case f.Policy.Namespace == b.run.Key.Namespace:
+				failures = append(failures, f)
+			default:
+				failures = append(failures, errors.New("a look-up for a policy of another namespace failed"))
 			}
+			told[f.Policy] = true
 		}
 	}
-	return lines
+	if failures == nil {
+		return nil
+	}
+	return status.Fail(autov1.UpdateFailedReason, errors.Join(failures...))
 }
 
-func policiesOf(outcomes []marker.Outcome) []objects.Key {
-	policies := make([]objects.Key, len(outcomes))
-	for i, o := range outcomes {
-		policies[i] = PolicyOf(o.Kind, o.Namespace, o.Policy)
+func (b *bump) nextRun(started time.Time, err error) time.Duration {
+	if errors.Is(err, git.ErrMoved) {
+		return busyRetry
 	}
-	slices.SortFunc(policies, objects.Key.Compare)
-	return slices.Compact(policies)
-}
-
-// recordPush puts a push into the status, and returns its event. An error beside it is the refspec's.
-func (p *pass) recordPush(job automation.Job, result automation.Result, err error) status.Event {
-	a := p.automation
-	a.Status.LastPushCommit, a.Status.LastPushTime = result.Commit, new(metav1.Now())
-	if p.opts.Pushed != nil {
-		p.opts.Pushed(p.report(job, result))
+	next := b.automation.Spec.Interval.Duration
+	if err == nil && next > 0 {
+		// Bumps do not put off the next look at every marker.
+		next = max(next-started.Sub(b.state.memory.since), time.Millisecond)
 	}
-	refspec := ""
-	if job.Refspec != "" && err == nil {
-		refspec = fmt.Sprintf(" and refspecs '%s'", job.Refspec)
-	}
-	return status.Event{Severity: status.Info, Reason: meta.SucceededReason,
-		Message: fmt.Sprintf("pushed commit '%.7s' to branch '%s'%s\n%s", result.Commit, result.Branch, refspec, result.Message)}
-}
-
-// conclude puts what became of the markers into the status, the events and the report.
-func (p *pass) conclude(job automation.Job, result automation.Result, pullRequests []v1alpha1.PullRequest) engine.Result {
-	a := p.automation
-	report := p.report(job, result)
-	report.Markers, report.PullRequests, report.Proposed = p.outcomes(p.run, result), pullRequests, p.proposed
-	if job.DryRun {
-		report.Diff = result.Diff()
-	}
-	p.remember(report)
-
-	a.Status.ObservedSourceRevision, a.Status.ObservedPolicies = result.Revision, p.observed()
-	outcome := engine.Result{Message: "repository up-to-date", Events: announce(a, report)}
-	if dead := report.Count(marker.Dead); dead > 0 {
-		outcome.Message += fmt.Sprintf("; dead markers: %d (see the %s condition)", dead, DeadMarkersCondition)
-	}
-	return outcome
-}
-
-func (p *pass) observed() autov1.ObservedPolicies {
-	entries := p.run.Peek().List(objects.ImagePolicy, p.run.Key.Namespace)
-	observed := make(autov1.ObservedPolicies, len(entries))
-	for _, entry := range entries {
-		if policy := entry.Object.(*imagev1.ImagePolicy); policy.Status.LatestRef != nil && p.scope.selects(policy) {
-			observed[policy.Name] = autov1.ImageRef(*policy.Status.LatestRef)
-		}
-	}
-	return observed
+	return controller.Sooner(next, controller.Until(b.planner.onBase.Next, time.Now()))
 }

@@ -2,55 +2,108 @@ package commits
 
 import (
 	"fmt"
-	"strings"
+	"slices"
 	"time"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/controller/pulls"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/status"
+	"github.com/tagtide/tagtide/internal/plan"
 	"github.com/tagtide/tagtide/internal/transport"
 )
-
-// Conditions of an automation, present only while they are true.
-const (
-	DeadMarkersCondition = "DeadMarkers"
-	HeldValuesCondition  = "HeldValues"
-)
-
-// maxListed is how many markers a condition or an event names.
-const maxListed = 20
 
 // Report is what one run of an automation did or, in a dry run, would do.
 type Report struct {
 	Automation objects.Key `json:"automation"`
 	Time       time.Time   `json:"time"`
 	// URL holds no login.
-	URL    string `json:"url"`
-	Branch string `json:"branch"`
-	// Commit is set if it was pushed, and Message if anything changes.
+	URL string `json:"url"`
+	// Branch, Commit and Message are those of the last of Pushes. Commit is set if it
+	// was pushed, and Message if anything changes.
+	Branch  string `json:"branch"`
 	Commit  string `json:"commit,omitempty"`
 	Message string `json:"message,omitempty"`
+	// Pushes has one entry for each branch that was pushed to, or in a dry run would be.
+	Pushes []Push `json:"pushes,omitempty"`
 	// Diff is set in a dry run.
 	Diff    string           `json:"diff,omitempty"`
 	Markers []marker.Outcome `json:"markers"`
+	// Gone holds the values that upstream has lost.
+	Gone []plan.Gone `json:"gone,omitempty"`
 	// PullRequests holds the latest of each branch.
 	PullRequests []v1alpha1.PullRequest `json:"pullRequests,omitempty"`
 	// Proposed holds the pull request of each policy whose change waits for a merge.
 	Proposed map[objects.Key]v1alpha1.PullRequest `json:"-"`
+
+	// revision is what was checked out.
+	revision string
 }
 
-// report describes a result, with only the markers that it updates.
-func (p *pass) report(job automation.Job, result automation.Result) Report {
-	return Report{
-		Automation: p.run.Key,
-		Time:       time.Now(),
-		URL:        transport.Redact(job.Remote.URL),
-		Branch:     result.Branch,
-		Commit:     result.Commit,
-		Message:    result.Message,
-		Markers:    result.Updated(),
+// Push names a commit and its branch. A dry run has no commit.
+type Push struct {
+	Branch string `json:"branch"`
+	Commit string `json:"commit,omitempty"`
+}
+
+// report describes a result, and the run's pushes. It uses up the result's outcomes.
+func (b *bump) report(result automation.Result) Report {
+	r := Report{
+		Automation: b.run.Key, Time: time.Now(), URL: transport.Redact(b.job.Remote.URL),
+		Branch: result.Branch, Markers: result.Outcomes, Gone: b.state.memory.allGone(), revision: result.Revision,
+	}
+	for _, push := range b.pushes {
+		r.Branch, r.Commit, r.Message = push.Branch, push.Commit, push.Message
+		r.Pushes = append(r.Pushes, Push{push.Branch, push.Commit})
+	}
+	if b.job.DryRun {
+		r.Message, r.Diff = result.Message, result.Diff()
+		if r.Diff != "" {
+			r.Pushes = []Push{{Branch: r.Branch}}
+		}
+	}
+	return r
+}
+
+// nameBranches gives a report on pull requests only branches that exist, or that a dry run would make.
+func (r *Report) nameBranches(s pulls.Settings) {
+	if !s.Template.PerPolicy || r.Commit != "" {
+		return
+	}
+	r.Branch, r.Pushes = s.Base, nil
+	if r.Diff == "" {
+		return
+	}
+	for i := range r.Markers {
+		push := Push{Branch: s.BranchOf(policyOf(&r.Markers[i]))}
+		if r.Markers[i].State == marker.Updated && !slices.Contains(r.Pushes, push) {
+			r.Branch, r.Pushes = push.Branch, append(r.Pushes, push)
+		}
+	}
+	r.Message = ""
+}
+
+// keepPushesOf tells the values that an earlier run of the same pass pushed as that run left them.
+func (r *Report) keepPushesOf(earlier *Report) {
+	if earlier == nil || earlier.Commit == "" {
+		return
+	}
+	r.Pushes = slices.Concat(earlier.Pushes, r.Pushes)
+	if r.Commit == "" {
+		r.Branch, r.Commit, r.Message = earlier.Branch, earlier.Commit, earlier.Message
+	}
+	updated := map[objects.Origin]marker.Outcome{}
+	for _, o := range earlier.Markers {
+		if o.State == marker.Updated {
+			updated[objects.Origin{File: o.File, Line: o.Line}] = o
+		}
+	}
+	for i, o := range r.Markers {
+		if before, found := updated[objects.Origin{File: o.File, Line: o.Line}]; found && o.State != marker.Updated {
+			r.Markers[i] = before
+		}
 	}
 }
 
@@ -65,49 +118,25 @@ func (r Report) Count(state marker.State) int {
 	return count
 }
 
-// list names the markers in a state that come with a reason, one a line.
-func (r Report) list(state marker.State) string {
-	var lines []string
-	more := 0
-	for i := range r.Markers {
-		switch o := &r.Markers[i]; {
-		case o.State != state || o.Code == "":
-		case len(lines) < maxListed:
-			lines = append(lines, fmt.Sprintf("%s:%d: %s", o.File, o.Line, o.Reason))
-		default:
-			more++
-		}
+// notePush records the push among a job's runs, if there was one, and returns the result to
+// report: that of the push, or else the last. An error beside a push is the refspec's.
+func (b *bump) notePush(job automation.Job, pushed, last automation.Result, err error) automation.Result {
+	if pushed.Commit == "" {
+		return last
 	}
-	if more > 0 {
-		lines = append(lines, fmt.Sprintf("and %d more", more))
+	push := ledger.Push{
+		Automation: b.run.Key, Time: time.Now(), URL: transport.Redact(job.Remote.URL),
+		Branch: pushed.Branch, Commit: pushed.Commit, Message: pushed.Message, Updated: pushed.Updated(),
 	}
-	return strings.Join(lines, "\n")
-}
-
-// announce sets the conditions on dead and held markers, and returns an event
-// for each list that has changed and for each update that came with a warning.
-func announce(obj objects.Object, report Report) []status.Event {
-	var events []status.Event
-	for _, kind := range []struct {
-		state     marker.State
-		condition string
-		severity  status.Severity
-	}{
-		{marker.Dead, DeadMarkersCondition, status.Error},
-		{marker.Held, HeldValuesCondition, status.Info},
-	} {
-		list := report.list(kind.state)
-		if list == "" {
-			status.Remove(obj, kind.condition)
-			continue
-		}
-		if before := status.Get(obj, kind.condition); before == nil || before.Message != list {
-			events = append(events, status.Event{Severity: kind.severity, Reason: kind.condition, Message: list})
-		}
-		status.Set(obj, kind.condition, true, kind.condition, list)
+	b.pushes = append(b.pushes, push)
+	b.opts.Ledger.NotePush(push)
+	if b.opts.Pushed != nil {
+		b.opts.Pushed(push)
 	}
-	if warnings := report.list(marker.Updated); warnings != "" && report.Commit != "" {
-		events = append(events, status.Event{Severity: status.Error, Reason: "UpdateWarning", Message: warnings})
+	refspec := ""
+	if job.Refspec != "" && err == nil {
+		refspec = fmt.Sprintf(" and refspecs '%s'", job.Refspec)
 	}
-	return events
+	b.announcePush(push, refspec)
+	return pushed
 }

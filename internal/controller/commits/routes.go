@@ -1,25 +1,19 @@
 package commits
 
 import (
+	"cmp"
 	"fmt"
 	"path"
-	"slices"
 	"strings"
+	"sync"
 
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
-	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/support/nearest"
 	"github.com/tagtide/tagtide/reason"
 )
-
-// PolicyOf returns the key of the policy that a marker names.
-func PolicyOf(kind marker.Kind, namespace, name string) objects.Key {
-	return objects.Key{Kind: objects.Kind(kind), Namespace: namespace, Name: name}
-}
 
 // A route is what one automation takes on: some policies' markers, under one folder.
 type route struct {
@@ -49,6 +43,14 @@ func folderOf(a *autov1.ImageUpdateAutomation) string {
 	return path.Clean("." + path.Clean("/"+a.Spec.Update.Path))
 }
 
+// namespace is that of the policies that it sees, and empty for all.
+func (r route) namespace() string {
+	if r.crossNamespace {
+		return ""
+	}
+	return r.key.Namespace
+}
+
 func (r route) sees(namespace string) bool { return r.crossNamespace || namespace == r.key.Namespace }
 
 func (r route) selects(policy objects.Object) bool {
@@ -59,27 +61,44 @@ func (r route) covers(file string) bool {
 	return r.folder == "." || file == r.folder || strings.HasPrefix(file, r.folder+"/")
 }
 
-// Routes knows which automation serves which marker. It does no I/O.
+// Routes knows which automation serves which marker. It does no I/O, and is safe for concurrent use.
 type Routes struct {
 	policies    map[objects.Key]objects.Object
 	automations []route
-	// tenant, if set, is the only namespace whose policies are suggested.
+	// seeing holds the automations that see a namespace's policies, under "" if they see all.
+	seeing map[string][]route
+
+	mu sync.Mutex
+	// suggesters holds one for each namespace that has asked, and under "" one for all.
+	suggesters map[string]*suggester
+	unknown    map[question]reason.Reason
+}
+
+// A question is a policy, and the namespace that asks about it.
+type question struct {
+	policy objects.Key
 	tenant string
 }
 
 // NewRoutes takes the policies and automations among entries. All the
 // automations are taken to write to one repository.
 func NewRoutes(entries []objects.Entry, crossNamespace bool) *Routes {
-	routes := &Routes{policies: map[objects.Key]objects.Object{}}
+	routes := &Routes{
+		policies: map[objects.Key]objects.Object{}, seeing: map[string][]route{},
+		suggesters: map[string]*suggester{}, unknown: map[question]reason.Reason{},
+	}
 	for _, entry := range entries {
-		switch entry.Key.Kind {
-		case objects.ImagePolicy, objects.ChartPolicy:
+		if entry.Key.Kind.Has(objects.IsPolicy) {
 			routes.policies[entry.Key] = entry.Object
-		case objects.ImageUpdateAutomation:
-			// A bad selector is that automation's own failure, not its markers'.
-			if r, err := newRoute(entry.Object.(*autov1.ImageUpdateAutomation), crossNamespace); err == nil {
-				routes.automations = append(routes.automations, r)
-			}
+		}
+		a, isAutomation := entry.Object.(*autov1.ImageUpdateAutomation)
+		if !isAutomation {
+			continue
+		}
+		// A bad selector is that automation's own failure, not its markers'.
+		if r, err := newRoute(a, crossNamespace); err == nil {
+			routes.automations = append(routes.automations, r)
+			routes.seeing[r.namespace()] = append(routes.seeing[r.namespace()], r)
 		}
 	}
 	return routes
@@ -88,72 +107,61 @@ func NewRoutes(entries []objects.Entry, crossNamespace bool) *Routes {
 // Dead says why no automation serves a marker for a policy in a file, given by
 // its path from the repository's root. With no automation, only the policy must exist.
 func (r *Routes) Dead(file string, key objects.Key) (reason.Reason, bool) {
-	policy, ok := r.policies[key]
-	if !ok {
-		return r.noSuchPolicy(key), true
+	return r.deadTo("", file, key)
+}
+
+// deadTo is like Dead, but its reason names nothing outside the tenant's namespace, if one is given.
+func (r *Routes) deadTo(tenant, file string, key objects.Key) (reason.Reason, bool) {
+	policy, exists := r.policies[key]
+	if !exists {
+		return r.noSuchPolicy(question{key, tenant}), true
 	}
 	// Of several automations, the one that comes closest to serving it is named.
-	var why reason.Reason
-	closest := 0
-	for _, a := range r.automations {
-		switch {
-		case a.selects(policy) && a.covers(file):
-			return reason.Reason{}, false
-		case a.selects(policy) && closest < 3:
-			closest, why = 3, reason.New(reason.OutsideUpdatePath, "the file is outside update.path %q of %s", a.folder, a.key).
-				WithFix("widen update.path, or move the file")
-		case a.sees(key.Namespace) && closest < 2:
-			closest, why = 2, reason.New(reason.OutsideSelector, "the policySelector of %s (%s) leaves out %s", a.key, a.selector, key).
-				WithFix("label the policy, or widen the selector")
-		case closest < 1:
-			closest, why = 1, reason.New(reason.OtherNamespace, "%s is in another namespace than %s", key, a.key).
-				WithFix("put both in one namespace, or pass --allow-cross-namespace-markers")
-		}
-	}
-	return why, closest > 0
-}
-
-var parts = []marker.Part{marker.Name, marker.Tag, marker.Digest, marker.TagDigest}
-
-// suggestions yields the policies that a fix may name.
-func (r *Routes) suggestions(yield func(objects.Key) bool) {
-	for key := range r.policies {
-		if (r.tenant == "" || key.Namespace == r.tenant) && !yield(key) {
-			return
-		}
-	}
-}
-
-func (r *Routes) noSuchPolicy(key objects.Key) reason.Reason {
-	why := reason.New(reason.NoSuchPolicy, "there is no %s", key)
-	// The same name in another namespace, or of the other kind, is the likeliest slip.
-	var twin objects.Key
-	for other := range r.suggestions {
-		if other.Name == key.Name && (other.Kind == key.Kind || other.Namespace == key.Namespace) && (twin.Name == "" || other.Compare(twin) < 0) {
-			twin = other
-		}
-	}
-	if twin.Name != "" {
-		return why.WithFix("did you mean %q: %q?", "$"+strings.ToLower(string(twin.Kind)), twin.Namespace+":"+twin.Name)
-	}
-	// With its namespace left out, "web:tag" reads as the policy "tag" of the namespace "web".
-	for other := range r.suggestions {
-		if other.Kind == key.Kind && other.Name == key.Namespace && slices.Contains(parts, marker.Part(key.Name)) && (twin.Name == "" || other.Compare(twin) < 0) {
-			twin = other
-		}
-	}
-	if twin.Name != "" {
-		return why.WithFix("start with the namespace: %q", twin.Namespace+":"+twin.Name+":"+key.Name)
-	}
-	near := nearest.Name(key.Namespace+":"+key.Name, func(yield func(string) bool) {
-		for other := range r.suggestions {
-			if other.Kind == key.Kind && !yield(other.Namespace+":"+other.Name) {
-				return
+	var selecting, seeing *route
+	for _, candidates := range [][]route{r.seeing[key.Namespace], r.seeing[""]} {
+		for i := range candidates {
+			a := &candidates[i]
+			selects := a.selects(policy)
+			switch {
+			case selects && a.covers(file):
+				return reason.Reason{}, false
+			case tenant != "" && a.key.Namespace != tenant:
+			case selects:
+				selecting = cmp.Or(selecting, a)
+			default:
+				seeing = cmp.Or(seeing, a)
 			}
 		}
-	})
-	if near == "" {
-		return why.WithFix("add the policy, or remove the marker")
 	}
-	return why.WithFix("the nearest name is %q", near)
+	switch {
+	case selecting != nil:
+		return reason.New(reason.OutsideUpdatePath, "the file is outside update.path %q of %s", selecting.folder, selecting.key).
+			WithFix("widen update.path, or move the file"), true
+	case seeing != nil:
+		return reason.New(reason.OutsideSelector, "the policySelector of %s (%s) leaves out %s", seeing.key, seeing.selector, key).
+			WithFix("label the policy, or widen the selector"), true
+	case len(r.automations) > 0 && tenant == "":
+		return reason.New(reason.OtherNamespace, "%s is in another namespace than %s", key, r.automations[0].key).
+			WithFix("put both in one namespace, or pass --allow-cross-namespace-markers"), true
+	}
+	return reason.Reason{}, false
+}
+
+func (r *Routes) noSuchPolicy(q question) reason.Reason {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if why, known := r.unknown[q]; known {
+		return why
+	}
+	if r.suggesters[q.tenant] == nil {
+		var visible []objects.Key
+		for key := range r.policies {
+			if q.tenant == "" || key.Namespace == q.tenant {
+				visible = append(visible, key)
+			}
+		}
+		r.suggesters[q.tenant] = newSuggester(visible)
+	}
+	r.unknown[q] = r.suggesters[q.tenant].noSuchPolicy(q.policy)
+	return r.unknown[q]
 }

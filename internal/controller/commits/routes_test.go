@@ -14,8 +14,7 @@ func TestATenantIsToldOfNoOtherTenantsPolicy(t *testing.T) {
 	routes := NewRoutes([]objects.Entry{{Key: policy("bank", "ledger")}, {Key: policy("shop", "web")}}, false)
 	for _, slip := range []objects.Key{policy("shop", "ledger"), policy("ledger", "tag"), policy("bank", "ledgr")} {
 		for tenant, told := range map[string]bool{"": true, "bank": true, "shop": false} {
-			routes.tenant = tenant
-			if why, _ := routes.Dead("app.yaml", slip); strings.Contains(why.Fix, "bank:ledger") != told {
+			if why, _ := routes.deadTo(tenant, "app.yaml", slip); strings.Contains(why.Fix, "bank:ledger") != told {
 				t.Errorf("tenant %q, %s: the fix is %q", tenant, slip, why.Fix)
 			}
 		}

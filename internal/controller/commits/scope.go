@@ -2,10 +2,10 @@ package commits
 
 import (
 	"slices"
+	"sync"
 
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 
-	"github.com/tagtide/tagtide/automation"
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/git"
@@ -14,15 +14,13 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-var policyKinds = []objects.Kind{objects.ImagePolicy, objects.ChartPolicy}
+var policyKinds = objects.Kinds(objects.IsPolicy)
 
 // A scope is the policies that one run of an automation selects. It lists them
 // only when asked to, since a webhook's bump has no need of that before its push.
 type scope struct {
 	route
 	view engine.View
-	// namespace is empty for all.
-	namespace string
 	// answers keeps a policy that is relabelled during the run from being half written.
 	answers map[objects.Key]bool
 }
@@ -32,13 +30,11 @@ func (c *Controller) scopeOf(run *engine.Run, a *autov1.ImageUpdateAutomation) (
 	if err != nil {
 		return scope{}, status.Stall(autov1.InvalidPolicySelectorReason, err)
 	}
-	s := scope{route: r, view: run.Peek(), answers: map[objects.Key]bool{}}
-	if !r.crossNamespace {
-		s.namespace = a.Namespace
-	}
+	s := scope{route: r, view: c.engine, answers: map[objects.Key]bool{}}
 	for _, kind := range policyKinds {
-		run.Follow(kind, s.namespace)
+		run.Watch(engine.Object(objects.Key{Kind: kind, Namespace: r.namespace()}))
 	}
+	run.Watch(engine.SpecOf(objects.Key{Kind: objects.Block, Namespace: r.namespace()}))
 	return s, nil
 }
 
@@ -52,7 +48,7 @@ func (s scope) has(policy objects.Key) bool {
 
 func (s scope) policies() (keys []objects.Key) {
 	for _, kind := range policyKinds {
-		for _, entry := range s.view.List(kind, s.namespace) {
+		for _, entry := range s.view.List(kind, s.namespace()) {
 			if s.selects(entry.Object) {
 				keys = append(keys, entry.Key)
 			}
@@ -61,47 +57,64 @@ func (s scope) policies() (keys []objects.Key) {
 	return keys
 }
 
-// notMine leaves a group to [Controller.outcomes], which finds out whose it is.
+// mayKnowOf reports whether the automation's status and events may tell of a marker.
+// They are its namespace's to read, and tenants may share a repository.
+func (s scope) mayKnowOf(o *marker.Outcome) bool {
+	if o.Namespace == "" {
+		return s.covers(o.File)
+	}
+	return o.Namespace == s.key.Namespace
+}
+
+// notMine leaves a group to [bump.explainDead], which finds out whose it is.
 var notMine = marker.Decision{State: marker.Dead, Reason: reason.Reason{Code: reason.OutsideSelector}}
 
-// outcomes uses up a result's outcomes. A marker that this
-// automation does not serve is left out if another does, and otherwise says why it is dead.
-func (c *Controller) outcomes(run *engine.Run, result automation.Result) []marker.Outcome {
+// explainDead uses up a list of outcomes. A marker that this automation does not
+// serve is left out if another does, and otherwise says why it is dead.
+func (b *bump) explainDead(outcomes []marker.Outcome) []marker.Outcome {
 	var routes *Routes
-	kept := result.Outcomes[:0]
-	for _, o := range result.Outcomes {
-		if o.Code == reason.OutsideSelector || o.Code == reason.OutsideUpdatePath {
+	kept := outcomes[:0]
+	for _, o := range outcomes {
+		if o.State == marker.Dead && (o.Code == reason.OutsideSelector || o.Code == reason.OutsideUpdatePath) {
 			if routes == nil {
-				routes = c.routesBeside(run)
+				routes = b.routesTo(git.Locate(b.source.Spec.URL))
 			}
-			why, dead := routes.Dead(o.File, PolicyOf(o.Kind, o.Namespace, o.Policy))
+			tenant := ""
+			if b.scope.mayKnowOf(&o) {
+				tenant = o.Namespace
+			}
+			why, dead := routes.deadTo(tenant, o.File, policyOf(&o))
 			if !dead {
 				continue
 			}
-			o.State, o.Reason = marker.Dead, why
+			o.Reason = why
 		}
 		kept = append(kept, o)
 	}
 	return kept
 }
 
-// routesBeside returns the routes of the automations that write to the same repository as this run's.
-func (c *Controller) routesBeside(run *engine.Run) *Routes {
-	view := run.Peek()
-	locate := func(automation objects.Entry) string {
-		if source, ok := sourceOf(view, automation); ok {
-			return git.Locate(source.Spec.URL)
-		}
-		return ""
+// routeCache holds the routes of each repository, until an object is edited.
+type routeCache struct {
+	mu          sync.Mutex
+	specChanges uint64
+	byLocation  map[string]*Routes
+}
+
+// routesTo returns the routes of the automations that write to a repository.
+func (c *Controller) routesTo(location string) *Routes {
+	cache := &c.routes
+	cache.mu.Lock()
+	defer cache.mu.Unlock()
+	if now := c.engine.SpecChanges(); now != cache.specChanges || cache.byLocation == nil {
+		cache.specChanges, cache.byLocation = now, map[string]*Routes{}
 	}
-	here := locate(run.Entry)
-	entries := slices.DeleteFunc(view.List(objects.ImageUpdateAutomation, ""), func(e objects.Entry) bool { return locate(e) != here })
-	for _, kind := range policyKinds {
-		entries = append(entries, view.List(kind, "")...)
+	if cache.byLocation[location] == nil {
+		automations := slices.DeleteFunc(c.engine.List(objects.ImageUpdateAutomation, ""), func(e objects.Entry) bool {
+			source, found := sourceOf(c.engine, e)
+			return !found || git.Locate(source.Spec.URL) != location
+		})
+		cache.byLocation[location] = NewRoutes(append(automations, c.policies()...), c.opts.CrossNamespaceMarkers)
 	}
-	routes := NewRoutes(entries, c.opts.CrossNamespaceMarkers)
-	if c.opts.NoCrossNamespaceRefs && !c.opts.CrossNamespaceMarkers {
-		routes.tenant = run.Key.Namespace // its status and events are the tenant's to read
-	}
-	return routes
+	return cache.byLocation[location]
 }

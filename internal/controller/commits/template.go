@@ -3,78 +3,23 @@ package commits
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"fmt"
-	"slices"
 
 	"github.com/fluxcd/pkg/apis/meta"
-	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
 	"github.com/tagtide/tagtide/api/v1alpha1"
-	"github.com/tagtide/tagtide/automation/forge"
+	"github.com/tagtide/tagtide/internal/controller/pulls"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
-	"github.com/tagtide/tagtide/reason"
 )
-
-// The states of a pull request.
-const (
-	pullOpen   = "open"
-	pullMerged = "merged"
-	pullClosed = "closed"
-)
-
-// closedDepth is how many of a branch's closed pull requests are searched for declined versions.
-const closedDepth = 20
-
-// forgeState is what an automation's runs know of its pull requests. Only they touch it.
-type forgeState struct {
-	// id changes with the forge and its login.
-	id       string
-	client   *forge.Client
-	branches map[string]*branch
-}
-
-// A branch is one push branch, with its latest pull request.
-type branch struct {
-	v1alpha1.PullRequest
-	// declined maps each declined version to the URL where that happened. It is nil until read.
-	declined map[version]string
-	// refused lists those of them that policies still choose.
-	refused []refusal
-	// left says why versions cannot be put on the branch.
-	left map[version]reason.Reason
-	// mergedRef is at the last commit of its latest merged pull request.
-	mergedRef string
-	// unfinished says that the last attempt to write its pull request failed, perhaps halfway.
-	unfinished bool
-	// synced describes what the branch was last brought in line with.
-	synced [sha256.Size]byte
-	// pushed says that the present run pushed to it.
-	pushed bool
-}
-
-func (b *branch) set(pr forge.PullRequest, state string) {
-	b.Number, b.URL, b.State = pr.Number, pr.URL, state
-}
-
-func (f *forgeState) list() []v1alpha1.PullRequest {
-	var list []v1alpha1.PullRequest
-	for _, b := range f.branches {
-		if b.Number != 0 {
-			list = append(list, b.PullRequest)
-		}
-	}
-	slices.SortFunc(list, func(a, b v1alpha1.PullRequest) int { return cmp.Compare(a.Branch, b.Branch) })
-	return list
-}
 
 // templateOf returns the template of an automation, or nil. One that is broken
 // fails the automation: it must not push as if it had none.
-func templateOf(run *engine.Run) (*v1alpha1.PullRequestTemplate, error) {
+func (c *Controller) templateOf(run *engine.Run) (*v1alpha1.PullRequestTemplate, error) {
 	var found *v1alpha1.PullRequestTemplate
-	for _, entry := range run.ListSpecs(objects.PullRequestTemplate, run.Key.Namespace) {
+	run.Watch(engine.SpecOf(objects.Key{Kind: objects.PullRequestTemplate, Namespace: run.Key.Namespace}))
+	for _, entry := range c.engine.List(objects.PullRequestTemplate, run.Key.Namespace) {
 		switch {
 		case !mayName(entry, run.Key):
 		case entry.Err != nil:
@@ -94,39 +39,19 @@ func mayName(template objects.Entry, automation objects.Key) bool {
 	return name == automation.Name || name == ""
 }
 
-func (c *Controller) forgeOf(ctx context.Context, run *engine.Run, template *v1alpha1.PullRequestTemplate, source *sourcev1.GitRepository, gitURL string) (*forgeState, error) {
-	login, err := c.opts.Credentials.Forge(ctx, run, template, source)
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", objects.KeyOf(template), err)
-	}
-	options := forge.Options{Provider: forge.Provider(template.Spec.Provider), GitURL: gitURL, Address: template.Spec.Address, Transport: login.Transport, Token: login.Token}
-	id := fmt.Sprintln(options.Provider, options.GitURL, options.Address, login.ID)
-
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if known := c.forges[run.Key]; known != nil && known.id == id {
-		return known, nil
-	}
-	f := &forgeState{id: id, branches: map[string]*branch{}}
-	if f.client, err = forge.New(options); err != nil {
-		return nil, fmt.Errorf("%s: %w", objects.KeyOf(template), err)
-	}
-	for _, pr := range template.Status.PullRequests {
-		f.branches[pr.Branch] = &branch{PullRequest: pr}
-	}
-	c.forges[run.Key] = f
-	return f, nil
-}
-
 // templateHandler copies what an automation did into its template's status.
 type templateHandler struct{ *Controller }
+
+func (templateHandler) Lane(_ engine.View, e objects.Entry) engine.Lane {
+	return engine.Lane{Name: e.Key.String()}
+}
 
 func (templateHandler) Forget(objects.Key) {}
 
 func (h templateHandler) Reconcile(_ context.Context, run *engine.Run) (engine.Result, error) {
 	template := run.Object.(*v1alpha1.PullRequestTemplate)
 	key := objects.Key{Kind: objects.ImageUpdateAutomation, Namespace: template.Namespace, Name: template.Spec.AutomationRef.Name}
-	if run.Cause&engine.Requested != 0 {
+	if run.Cause.IsRequested() {
 		h.engine.Wake(key, engine.Requested)
 	}
 	if !run.Await(key) {
@@ -136,12 +61,8 @@ func (h templateHandler) Reconcile(_ context.Context, run *engine.Run) (engine.R
 	if !ok {
 		return engine.Result{}, status.Stall(meta.DependencyNotReadyReason, fmt.Errorf("%s %w; correct spec.automationRef", key, objects.ErrNotFound))
 	}
-	h.mu.Lock()
-	report, reported := h.reports[key]
-	failure := h.failures[key]
-	h.mu.Unlock()
-
-	if reported && !h.opts.DryRun {
+	report, failure := h.lastRun(key)
+	if report != nil && !h.opts.DryRun {
 		template.Status.PullRequests = report.PullRequests
 	}
 	if err := cmp.Or(automation.Err, failure); err != nil {
@@ -149,9 +70,19 @@ func (h templateHandler) Reconcile(_ context.Context, run *engine.Run) (engine.R
 	}
 	open := 0
 	for _, pr := range template.Status.PullRequests {
-		if pr.State == pullOpen {
+		if pr.State == pulls.Open {
 			open++
 		}
 	}
 	return engine.Result{Message: fmt.Sprintf("open pull requests: %d", open)}, nil
+}
+
+// lastRun returns an automation's last report, which may be nil, and the error of its last run.
+func (c *Controller) lastRun(key objects.Key) (*Report, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if state := c.automations[key]; state != nil {
+		return state.report, state.failure
+	}
+	return nil, nil
 }

@@ -2,7 +2,6 @@ package images
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/url"
 	"slices"
@@ -15,10 +14,12 @@ import (
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
+	"github.com/tagtide/tagtide/internal/upstream"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
 )
@@ -47,7 +48,7 @@ func (h chartPolicyHandler) Reconcile(ctx context.Context, run *engine.Run) (eng
 	obj := run.Object.(*v1alpha1.ChartPolicy)
 	s, nextScan, err := h.find(ctx, run, obj)
 	if err != nil {
-		h.feeds.leave(run.Key)
+		h.options.Upstreams.Leave(run.Key)
 	}
 	result, err := h.reconcilePolicy(ctx, run, s, err, func(c *choose.Choice) string {
 		st := &obj.Status
@@ -63,7 +64,7 @@ func (h chartPolicyHandler) Reconcile(ctx context.Context, run *engine.Run) (eng
 		}
 		return message
 	})
-	result.Next = sooner(result.Next, nextScan)
+	result.Next = controller.Sooner(result.Next, nextScan)
 	return result, err
 }
 
@@ -76,6 +77,7 @@ func (h chartPolicyHandler) find(ctx context.Context, run *engine.Run, obj *v1al
 	repository := entry.Object.(*sourcev1.HelmRepository)
 	s := subject{name: obj.Spec.Chart, rule: Rule(obj.Spec.Policy, obj.Spec.FilterTags), origin: entry, scanner: run.Key}
 	s.rule.Chart = true
+	s.blockSubject, _ = controller.ChartSubject(repository.Spec.URL, obj.Spec.Chart) // a bad URL fails below
 	if repository.Spec.Suspend {
 		s.scanner, s.scanErr = entry.Key, errSuspended
 		return s, 0, nil
@@ -85,80 +87,72 @@ func (h chartPolicyHandler) find(ctx context.Context, run *engine.Run, obj *v1al
 		return subject{}, 0, loginFailure(err)
 	}
 
-	n := need{
-		member: run.Key, cause: run.Cause, since: run.Since,
-		interval: repository.GetRequeueAfter(), timeout: h.limit(repository.GetTimeout()),
+	request := upstream.Request{
+		Member: run.Key, Freshness: controller.Freshness(run),
+		Interval: repository.GetRequeueAfter(), Timeout: h.limit(repository.GetTimeout()),
 	}
-	if run.Cause&engine.Dependency != 0 {
-		n.cause |= engine.Spec // the HelmRepository may have been edited, or have seen a new index
+	if run.Cause.IsAfterDependency() {
+		request.Since = run.Since // the HelmRepository may have been edited
 	}
 	if obj.Spec.Interval != nil {
-		n.interval = obj.Spec.Interval.Duration
+		request.Interval = obj.Spec.Interval.Duration
 	}
 	var next time.Duration
 	if login.HTTP != nil {
-		next = h.readIndex(ctx, &s, n, login, helmHost(repository))
-	} else if next, err = h.readTags(ctx, &s, n, login, repository.Spec.URL); err != nil {
+		next = h.readIndex(ctx, &s, request, login)
+	} else if next, err = h.readTags(ctx, &s, request, login, repository.Spec.URL); err != nil {
 		return subject{}, 0, status.Stall(sourcev1.URLInvalidReason, err)
 	}
-	if s.listing.err != nil {
-		s.scanErr = status.Fail(imagev1.ReadOperationFailedReason, fmt.Errorf("scan failed: %w", s.listing.err))
+	if s.listing.Err != nil {
+		s.scanErr = status.Fail(imagev1.ReadOperationFailedReason, fmt.Errorf("scan failed: %w", s.listing.Err))
 	}
 	return s, next, nil
 }
 
-// chartLocation returns the repository of a chart in a registry.
-func chartLocation(address, chart string) string {
-	return strings.TrimRight(strings.TrimPrefix(address, "oci://"), "/") + "/" + chart
-}
-
-func (h chartPolicyHandler) readTags(ctx context.Context, s *subject, n need, login credentials.Helm, address string) (next time.Duration, err error) {
-	repository, err := registry.ParseRepository(chartLocation(address, s.name))
+func (h chartPolicyHandler) readTags(ctx context.Context, s *subject, request upstream.Request, login credentials.Helm, url string) (time.Duration, error) {
+	repository, err := registry.ParseRepository(controller.ChartRepository(url, s.name))
 	if err != nil {
 		return 0, err
 	}
-	remote, p := login.Client.Repository(repository), placeOf(repository, login.ID)
-	n.reader = tagReader(remote)
-	s.listing, next = h.feeds.listing(ctx, h.feeds.join(n.member, p), n)
-	s.place, s.tags, s.source = p.feedKey, chartVersions(s.listing.tags), registrySource{remote, h.lookupTimeout(n.timeout)}
+	remote := login.Client.Repository(repository)
+	request.Address, request.Reader = upstream.AddressOf(repository, login.ID), upstream.TagReader(remote)
+	listing, next := h.options.Upstreams.Listing(ctx, request)
+	s.listing, s.place = listing, request.Address
+	s.tags = upstream.NewTags(chartVersions(listing.Tags.All()))
+	s.source = registrySource{remote, h.lookupTimeout(request.Timeout)}
 	return next, nil
 }
 
-func (h chartPolicyHandler) readIndex(ctx context.Context, s *subject, n need, login credentials.Helm, host string) (next time.Duration) {
-	p := place{feedKey: feedKey{login.HTTP.URL(), login.ID}, host: host}
-	n.list = fetchIndex(login.HTTP, h.options.Limits)
-	s.listing, next = h.feeds.listing(ctx, h.feeds.join(n.member, p), n)
-	s.place = feedKey{p.location + " " + s.name, p.login}
-	if s.listing.err != nil {
+func (h chartPolicyHandler) readIndex(ctx context.Context, s *subject, request upstream.Request, login credentials.Helm) time.Duration {
+	request.Address = upstream.AddressOfIndex(login.HTTP, login.ID)
+	request.Reader = h.options.Upstreams.IndexReader(request.Address, login.HTTP, h.options.Limits)
+	listing, next := h.options.Upstreams.Listing(ctx, request)
+	s.listing, s.place = listing, request.Address
+	s.place.Location += " " + s.name
+	if listing.Err != nil {
 		return next
 	}
-	versions := s.listing.index.Versions(s.name)
-	if len(versions) == 0 {
-		s.scanErr = status.Fail(imagev1.ReadOperationFailedReason,
-			reason.New(reason.NoTags, "the index of %s has no chart %q", p.location, s.name).WithFix("check spec.chart").Err(nil))
+	charts := artifacts.ChartRepository{HTTP: login.HTTP, Index: listing.Index, Registry: login.Client, Limits: h.options.Limits}
+	index := indexSource{charts: charts, versions: charts.Versions(s.name), timeout: h.lookupTimeout(request.Timeout)}
+	if len(index.versions) == 0 {
+		why := reason.New(reason.NoTags, "the index of %s has no chart %q that can be pulled", request.Location, s.name)
+		s.scanErr = status.Fail(imagev1.ReadOperationFailedReason, why.WithFix("check spec.chart").Err(nil))
 	}
-	tags := make([]string, len(versions))
-	for i, v := range versions {
-		tags[i] = v.Version
+	versions := make([]string, len(index.versions))
+	dates := make(map[string]time.Time, len(index.versions))
+	for i, v := range slices.Backward(index.versions) {
+		versions[i] = v.Version
+		dates[v.Version] = v.Created
 	}
-	slices.Sort(tags)
-	s.tags, s.source = joinTags(slices.Compact(tags)), indexSource{login, versions, h.lookupTimeout(n.timeout), h.options.Limits}
+	s.tags, s.source, s.pullable = upstream.NewTags(versions), index, index.pullable
+	s.published = func(version string) time.Time { return dates[version] }
 	return next
 }
 
-func fetchIndex(repository *registry.HelmRepository, limits artifacts.Limits) func(context.Context, content) (content, error) {
-	return func(ctx context.Context, known content) (content, error) {
-		body, stamp, err := artifacts.FetchIndex(ctx, repository, known.stamp, limits)
-		if errors.Is(err, registry.ErrNotModified) {
-			return content{index: known.index, stamp: stamp}, nil
-		} else if err != nil {
-			return content{}, err
-		}
-		defer body.Close()
-		index, err := registry.ParseIndex(body)
-		return content{index: index, stamp: stamp}, err
-	}
-}
-
 // chartVersions undoes Helm's mapping of "+", which a tag cannot hold, to "_".
-func chartVersions(tags tagList) tagList { return tagList(strings.ReplaceAll(string(tags), "_", "+")) }
+func chartVersions(tags []string) []string {
+	for i, tag := range tags {
+		tags[i] = strings.ReplaceAll(tag, "_", "+")
+	}
+	return tags
+}

@@ -1,40 +1,46 @@
-// Package images runs ImageRepository, ImagePolicy, ChartPolicy and ImageGate
-// objects in the engine, and tells automations what each marker should become.
-//
-// Objects that name one repository with one login share a feed, which scans it.
-// Each policy turns its feed's latest listing into an immutable outcome, and a
-// [Decider] reads those outcomes.
+// Package images runs ImageRepository, ImagePolicy, ChartPolicy, ImageGate and Block
+// objects. Each policy turns its upstream's latest listing into an outcome that never
+// changes, and [Choices] hands those to plans.
 package images
 
 import (
 	"cmp"
 	"context"
 	"errors"
-	"hash/maphash"
 	"log/slog"
 	"sync"
 	"time"
 
+	imagev1 "github.com/fluxcd/image-reflector-controller/api/v1"
+	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/plan"
 	"github.com/tagtide/tagtide/internal/state"
+	"github.com/tagtide/tagtide/internal/upstream"
 )
 
 // laneWidth is how many objects of one kind work on one host at a time.
 const laneWidth = 16
 
-// Options configures a [Controller]. Credentials, State and Lookup are required.
+// Options configures a [Controller]. The first six are required.
 type Options struct {
+	Engine      Engine
+	Upstreams   *upstream.Set
+	Ledger      *ledger.Ledger
 	Credentials *credentials.Resolver
 	State       *state.Keeper
 	// Lookup is the front door. A gate's keys are looked up again when a choice is used.
 	Lookup objects.Lookup
-	// OneShot scans each repository once, however recent the stored scan is.
+	// OneShot neither reads stored scans nor keeps new ones.
 	OneShot bool
 	// Timeout, if set, caps each scan and each look-up.
 	Timeout time.Duration
@@ -49,42 +55,29 @@ type Options struct {
 	Now func() time.Time
 	// Log takes the warning of a gate that selects nothing. Nil discards them.
 	Log *slog.Logger
-	// OnScan, if set, is called after each listing of a repository or an index.
-	OnScan func(Scan)
-}
-
-// Scan describes one listing.
-type Scan struct {
-	Host     string
-	Duration time.Duration
-	Changed  bool
-	Err      error
 }
 
 // Engine is what a controller needs of the engine that runs it.
 type Engine interface {
 	engine.View
 	Wake(objects.Key, engine.Cause)
-	WakeAfter(objects.Key, engine.Cause, time.Duration)
 	Sync(context.Context, objects.Key, engine.Cause) (objects.Entry, error)
 }
 
-// Controller holds what the four handlers share. It is safe for concurrent use.
+// Controller holds what the handlers share. It is safe for concurrent use.
 type Controller struct {
 	options  Options
 	engine   Engine
-	feeds    *feeds
 	tagSets  *state.Table[tagSet]
-	memories *state.Table[choose.Memory]
-	clocks   *sharedClocks
+	records  *state.Table[policyRecord]
 	verdicts *choose.Verdicts
 
 	mu       sync.Mutex
 	scans    map[objects.Key]*repositoryScan
-	choosers map[objects.Key]*chooser
+	policies map[objects.Key]*policyState
 }
 
-// New returns a controller. Call [Controller.Bind] before its engine runs.
+// New returns a controller.
 func New(o Options) *Controller {
 	if o.Now == nil {
 		o.Now = time.Now
@@ -92,22 +85,18 @@ func New(o Options) *Controller {
 	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	c := &Controller{
 		options:  o,
-		feeds:    newFeeds(o),
+		engine:   o.Engine,
 		tagSets:  state.NewTable[tagSet](o.State, "tags"),
-		memories: state.NewTable[choose.Memory](o.State, "choice"),
-		clocks:   &sharedClocks{keeper: o.State, seed: maphash.MakeSeed()},
+		records:  state.NewTable[policyRecord](o.State, "choice"),
 		verdicts: choose.NewVerdicts(),
 		scans:    map[objects.Key]*repositoryScan{},
-		choosers: map[objects.Key]*chooser{},
+		policies: map[objects.Key]*policyState{},
 	}
-	c.memories.Merge = choose.Merge
+	c.records.Merge = mergePolicyRecords
 	return c
 }
 
-// Bind names the engine that runs the handlers.
-func (c *Controller) Bind(e Engine) { c.engine, c.feeds.engine = e, e }
-
-// Handlers returns a handler for each of the four kinds. HelmRepository objects
+// Handlers returns a handler for each kind. HelmRepository objects
 // need no handler: a ChartPolicy reads the index itself.
 func (c *Controller) Handlers() map[objects.Kind]engine.Handler {
 	return map[objects.Kind]engine.Handler{
@@ -115,6 +104,7 @@ func (c *Controller) Handlers() map[objects.Kind]engine.Handler {
 		objects.ImagePolicy:     imagePolicyHandler{c},
 		objects.ChartPolicy:     chartPolicyHandler{c},
 		objects.ImageGate:       gateHandler{c},
+		objects.Block:           blockHandler{},
 	}
 }
 
@@ -147,7 +137,10 @@ func (c *Controller) Explain(policy objects.Key) (choose.Explanation, bool) {
 		cause := reasonOf(o.scanErr)
 		standing.Reason.Message, standing.Reason.Fix = o.name+": "+cause.Message, cause.Fix
 	}
-	return choose.Explain(o.name, o.Policy, o.tags.split(), standing), true
+	explanation := choose.Explain(o.name, o.rule, o.tags.All(), standing)
+	blocks := controller.Blocks(c.engine.List(objects.Block, policy.Namespace))
+	explanation.Holds = plan.HoldsEverywhere(c.Choices().Policy(policy), blocks, c.options.Now())
+	return explanation, true
 }
 
 // Refresh scans the repositories of the policies, and returns when each policy
@@ -180,28 +173,24 @@ func (c *Controller) limit(timeout time.Duration) time.Duration {
 	return timeout
 }
 
-// version identifies one spec of one object.
-type version struct {
+// specID identifies one spec of one object.
+type specID struct {
 	uid        types.UID
 	generation int64
 }
 
-func versionOf(e objects.Entry) version {
-	return version{e.Object.GetUID(), e.Object.GetGeneration()}
-}
+func specOf(e objects.Entry) specID { return specID{e.Object.GetUID(), e.Object.GetGeneration()} }
 
-// sooner returns the shorter of two waits, of which zero means never.
-func sooner(a, b time.Duration) time.Duration {
-	if a == 0 || b != 0 && b < a {
-		return b
+// Interest says which pushes can change an object, if it is of a kind that scans.
+func Interest(view engine.View, e objects.Entry) (upstream.Interest, bool) {
+	switch obj := e.Object.(type) {
+	case *imagev1.ImageRepository:
+		return upstream.Interest{Object: e.Key, Repository: obj.Spec.Image}, true
+	case *v1alpha1.ChartPolicy:
+		origin, _ := view.Get(Origin(obj))
+		if source, ok := origin.Object.(*sourcev1.HelmRepository); ok && source.Spec.Type == sourcev1.HelmRepositoryTypeOCI {
+			return upstream.Interest{Object: e.Key, Repository: controller.ChartRepository(source.Spec.URL, obj.Spec.Chart)}, true
+		}
 	}
-	return a
-}
-
-// until returns the wait from now to t: never zero, unless t is.
-func until(t, now time.Time) time.Duration {
-	if t.IsZero() {
-		return 0
-	}
-	return max(t.Sub(now), time.Millisecond)
+	return upstream.Interest{}, false
 }

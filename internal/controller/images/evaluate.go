@@ -12,10 +12,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/plan"
 	"github.com/tagtide/tagtide/internal/status"
-	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 )
@@ -25,38 +26,53 @@ type policyRun struct {
 	*Controller
 	*engine.Run
 	subject
-	chooser *chooser
+	state   *policyState
 	before  *outcome
 	doubted string
+
+	gates  []choose.Gate
+	blocks plan.Blocks
 }
 
 // evaluate fills in o, as far as it gets.
-func (r *policyRun) evaluate(ctx context.Context, o *outcome) error {
-	o.inputs.origin, o.inputs.place = versionOf(r.origin), r.place
-	var err error
-	if o.Policy = r.before.Policy; o.Policy == nil || !o.inputs.sameRule(r.before.inputs) {
-		if o.Policy, err = policy.New(r.rule); err != nil {
-			return status.Stall(invalidPolicyReason, fmt.Errorf("invalid policy: %w", err))
-		}
+func (r *policyRun) evaluate(ctx context.Context, o *outcome) (err error) {
+	o.inputs.origin, o.inputs.place = specOf(r.origin), r.place
+	if o.rule, err = r.compileRule(o); err != nil {
+		return status.Stall(invalidPolicyReason, fmt.Errorf("invalid policy: %w", err))
 	}
 	if r.listing != nil {
-		o.tags, o.listing, o.news, o.source = r.tags, r.listing.serial, r.listing.news, r.source
+		o.tags, o.listing, o.lastAsked, o.source = r.tags, r.listing.Number, r.listing.LastAsked, r.source
 	}
-	gates, err := r.gatesOf(ctx, r.Run, r.List(objects.ImageGate, r.Key.Namespace), r.Entry)
-	if err != nil {
+	gateObjects := r.List(objects.ImageGate, r.Key.Namespace)
+	if r.gates, err = r.gatesOf(ctx, r.Run, gateObjects, r.Entry); err != nil {
 		return status.Fail(gateBlockedReason, err)
 	}
-	o.inputs.gates = choose.Fingerprint(gates)
+	r.Watch(engine.SpecOf(objects.Key{Kind: objects.Block, Namespace: r.Key.Namespace}))
+	r.blocks = controller.Blocks(r.engine.List(objects.Block, r.Key.Namespace)).On(r.Key.Namespace, r.blockSubject, "")
+	o.inputs.gates = choose.Fingerprint(r.gates)
+	o.inputs.gateSpecs = gateSpecs(gateObjects, r.Entry)
+	o.inputs.blocks = r.blocks.Fingerprint()
 	if r.scanErr != nil {
 		return r.withoutListing(o)
 	}
 
-	occasion, due := r.occasion(o, len(gates) > 0)
+	occasion, due := r.occasion(o)
 	if !due {
-		o.Basis, o.chosenAt = r.before.Basis, r.before.chosenAt
+		o.Standing, o.chosen, o.request, o.chosenAt = r.before.Standing, r.before.chosen, r.before.request, r.before.chosenAt
 		return r.before.err
 	}
-	return r.choose(ctx, o, gates, occasion)
+	return r.choose(ctx, o, occasion)
+}
+
+func (r *policyRun) compileRule(o *outcome) (*policy.Policy, error) {
+	if r.before.rule != nil && r.published == nil && o.inputs.sameRule(r.before.inputs) {
+		return r.before.rule, nil
+	}
+	rule, err := policy.New(r.rule)
+	if err != nil || r.published == nil {
+		return rule, err
+	}
+	return rule.ByDate(r.published), nil
 }
 
 // errSuspended is the scanErr of a suspended repository whose tags are not at hand.
@@ -80,86 +96,95 @@ func (r *policyRun) withoutListing(o *outcome) error {
 	return status.Pending(imagev1.DependencyNotReadyReason, o.Reason.Err(r.scanErr))
 }
 
+// goesByDigests reports whether a choice can change while the tags stay the same.
+func (r *policyRun) goesByDigests() bool {
+	return len(r.gates) > 0 || r.blocks.NameDigests() || r.pullable != nil
+}
+
 // occasion says whether choosing again could give another answer, and why.
-func (r *policyRun) occasion(o *outcome, gated bool) (choose.Occasion, bool) {
+func (r *policyRun) occasion(o *outcome) (_ choose.Occasion, due bool) {
 	before, now := r.before, r.options.Now()
+	changed := o.inputs != before.inputs || o.tags != before.tags || before.request == nil
+	asked := r.doubted != "" || r.Cause.IsFirst() || r.Cause.IsRequested()
+	followsDigest := r.follow > 0
 	switch {
-	case o.inputs != before.inputs || o.tags != before.tags || r.doubted != "" || r.Cause&(engine.Start|engine.Requested) != 0:
+	case changed || asked:
 		return choose.News, true
-	case o.news != before.news && (gated || r.follow > 0):
+	case o.lastAsked != before.lastAsked && (r.goesByDigests() || followsDigest):
 		return choose.News, true
-	case o.listing != before.listing && gated, r.follow > 0 && !now.Before(before.chosenAt.Add(r.follow)):
+	case o.listing != before.listing && r.goesByDigests():
+		return choose.Scan, true
+	case followsDigest && !now.Before(before.chosenAt.Add(r.follow)):
 		return choose.Scan, true
 	}
-	retry := before.err != nil && !errors.Is(before.err, policy.ErrNoMatch)
-	return choose.Timer, retry || !before.Next.IsZero() && !now.Before(before.Next)
+	retries := before.err != nil && !errors.Is(before.err, policy.ErrNoMatch)
+	timeHasCome := !before.Next.IsZero() && !now.Before(before.Next)
+	return choose.Timer, retries || timeHasCome
 }
 
-func (r *policyRun) choose(ctx context.Context, o *outcome, gates []choose.Gate, occasion choose.Occasion) error {
-	ageGate := slices.IndexFunc(gates, func(g choose.Gate) bool { return g.MinimumAge > 0 })
-	if err := r.recall(ctx); err != nil && ageGate >= 0 {
+func (r *policyRun) choose(ctx context.Context, o *outcome, occasion choose.Occasion) error {
+	ageGate := slices.IndexFunc(r.gates, func(g choose.Gate) bool { return g.MinimumAge > 0 })
+	if err := r.recall(ctx, len(r.gates) > 0); err != nil && ageGate >= 0 {
 		return status.Fail(gateBlockedReason, reason.New(reason.ClocksUnreadable,
-			"ImageGate %s holds every tag until the first-seen times can be read: %v", gates[ageGate].Name, err).Err(err))
+			"ImageGate %s holds every tag until the first-seen times can be read: %v", r.gates[ageGate].Name, err).Err(err))
 	}
-	memory := &r.chooser.memory
-	if ageGate >= 0 && (r.chooser.edition != r.clocks.edition(r.subject) || o.inputs != r.before.inputs || r.Cause&engine.Start != 0) {
-		r.chooser.edition = r.clocks.exchange(ctx, r.subject, o.Policy, memory)
-	}
-	if r.Cause&engine.Urgent != 0 {
-		ctx = transport.Urgent(ctx)
-	}
-	pushed := r.listing.pushedAfter(r.before.listing)
-	if r.rule.Chart {
-		pushed = chartVersions(joinTags(pushed)).split()
-	}
-	var ranked []string
-	if o.inputs == r.before.inputs && o.tags == r.before.tags {
-		ranked = r.before.Ranked
+	o.request = &choose.Request{
+		Name: r.name, Policy: o.rule, Gates: r.gates, Clocks: r.state.clocks, Source: r.source, Login: r.place.Login,
+		Occasion: choose.Scan, Reflect: r.reflect, DryRun: r.options.DryRun, Verdicts: r.verdicts, Tenant: r.Key.Namespace, Listing: o.listing,
 	}
 	o.chosenAt = r.options.Now()
-	standing, err := choose.Choose(ctx, choose.Request{
-		Name: r.name, Policy: o.Policy, Tags: r.contenders(o, gates), Ranked: ranked, Gates: gates, Source: r.source, Login: r.place.login,
-		Occasion: occasion, Reflect: r.reflect, Pushed: pushed, Now: o.chosenAt, DryRun: r.options.DryRun,
-		Verdicts: r.verdicts, Tenant: r.Key.Namespace, Listing: o.listing, Doubted: r.doubted, Afresh: r.Cause&engine.Requested != 0,
-	}, memory)
-	if ageGate >= 0 && memory.Started(o.chosenAt) {
-		r.chooser.edition = r.clocks.exchange(ctx, r.subject, o.Policy, memory)
-	}
-	if len(memory.Seen) > 0 {
-		r.memories.Save(r.Key, *memory)
-	} else if len(memory.Chosen) > 0 {
-		r.memories.SaveLazily(r.Key, choose.Memory{Repository: memory.Repository, Chosen: memory.Chosen})
-	}
-	o.Standing, o.Chosen = standing, memory.Chosen
+	standing, err := choose.Choose(ctx, r.wholeRequest(o, occasion), &r.state.memory)
+	r.remember()
+	o.Standing, o.chosen = standing, r.state.memory.Chosen
 	r.carryOver(o)
-	return choiceFailure(o, err)
+	if err != nil {
+		return choiceFailure(o, err)
+	}
+	return r.checkClocksAreSaved(ctx, o)
 }
 
-// contenders returns the tags among which the choice lies. Without gates, the
-// last choice has beaten all the tags of its list, so only new ones can beat it.
-func (r *policyRun) contenders(o *outcome, gates []choose.Gate) []string {
+// wholeRequest adds to an outcome's request what concerns this one choice among all the tags.
+func (r *policyRun) wholeRequest(o *outcome, occasion choose.Occasion) choose.Request {
+	request := *o.request
+	request.Tags, request.Occasion, request.Now = r.contenders(o), occasion, o.chosenAt
+	request.Doubted, request.Afresh = r.doubted, r.Cause.IsRequested()
+	request.Pullable = r.pullable
+	request.Announced = r.listing.AnnouncedAfter(r.before.listing)
+	if r.rule.Chart {
+		request.Announced = chartVersions(request.Announced)
+	}
+	if len(r.blocks) > 0 {
+		request.Blocks, request.BlocksDigests = r.blocks.Refuse, r.blocks.NameDigests()
+	}
+	if o.inputs == r.before.inputs && o.tags == r.before.tags && r.published == nil {
+		request.Ranked = r.before.Ranked
+	}
+	return request
+}
+
+// contenders returns the tags among which the choice lies. With nothing to hold a tag
+// back, the last choice has beaten all the tags of its list, so only new ones can beat it.
+func (r *policyRun) contenders(o *outcome) []string {
 	before := r.before
-	if len(gates) > 0 || before.Choice == nil || o.inputs != before.inputs || !r.tags.has(before.Choice.Tag) {
-		return r.tags.split()
+	unhindered := !r.goesByDigests() && len(r.blocks) == 0
+	stillStands := before.Choice != nil && o.inputs == before.inputs && r.tags.Has(before.Choice.Tag)
+	if !unhindered || !stillStands {
+		return r.tags.All()
 	}
-	return append(r.tags.beyond(before.tags).split(), before.Choice.Tag)
+	return append(r.tags.Beyond(before.tags).All(), before.Choice.Tag)
 }
 
-// recall loads the policy's memory once. Until that works, it runs on what it has
-// learnt itself, and the table merges the two when it saves.
-func (r *policyRun) recall(ctx context.Context) error {
-	ch := r.chooser
-	if ch.memory.Repository != r.place.location {
-		ch.memory = choose.Memory{Repository: r.place.location}
-	}
-	if ch.loaded && r.Cause&engine.Start == 0 { // after a spell as a follower, the leader's record is the newer
+// checkClocksAreSaved fails a policy whose tags wait for an age gate, if the store does
+// not take their first-seen times: the next process would start them again, for ever.
+func (r *policyRun) checkClocksAreSaved(ctx context.Context, o *outcome) error {
+	waits := slices.ContainsFunc(o.Held, func(c policy.Candidate) bool { return c.Code == reason.TooYoung })
+	if !waits || r.options.DryRun {
 		return nil
 	}
-	stored, _, err := r.memories.Load(ctx, r.Key)
-	if ch.loaded = err == nil; ch.loaded {
-		ch.memory = choose.Merge(stored, ch.memory)
+	if err := r.state.clocks.Persist(ctx); err != nil {
+		return status.Fail(gateBlockedReason, fmt.Errorf("the age gate cannot open, as first-seen times are not saved: %w", err))
 	}
-	return err
+	return nil
 }
 
 // carryOver keeps what stays true from one choice to the next.
@@ -172,7 +197,7 @@ func (r *policyRun) carryOver(o *outcome) {
 	case before.Choice != nil && sameChoice(o.Choice, before.Choice):
 		o.Choice.Noticed = before.Choice.Noticed
 	case o.listing != before.listing:
-		o.Choice.Noticed = r.listing.noticed
+		o.Choice.Noticed = r.listing.Noticed
 	default:
 		o.Choice.Noticed = time.Now()
 	}

@@ -87,6 +87,17 @@ func (c *Controller) gatesOf(ctx context.Context, lookup objects.Lookup, all []o
 	return gates, nil
 }
 
+// gateSpecs differs whenever gatesOf might, Secrets aside. It makes no request.
+func gateSpecs(all []objects.Entry, policy objects.Entry) string {
+	specs := policy.Object.GetAnnotations()[v1alpha1.RequireGateAnnotation]
+	for _, e := range all {
+		if Selects(e.Object.(*v1alpha1.ImageGate), policy.Object) {
+			specs += fmt.Sprintln(e.Key.Name, specOf(e), e.Err)
+		}
+	}
+	return specs
+}
+
 // recountDelay lets a gate take a burst of changes to policies in one run.
 const recountDelay = 250 * time.Millisecond
 
@@ -95,7 +106,7 @@ const recountDelay = 250 * time.Millisecond
 type gateHandler struct{ *Controller }
 
 func (gateHandler) Lane(engine.View, objects.Entry) engine.Lane {
-	return engine.Lane{Name: "gates", Width: 1}
+	return engine.Lane{Name: "gates", Delay: recountDelay}
 }
 
 func (h gateHandler) Forget(key objects.Key) {
@@ -104,19 +115,12 @@ func (h gateHandler) Forget(key objects.Key) {
 
 func (h gateHandler) Reconcile(ctx context.Context, run *engine.Run) (engine.Result, error) {
 	obj := run.Object.(*v1alpha1.ImageGate)
-	// Each new choice in the namespace wakes the gate, which cares only for labels.
-	var view engine.View = run
-	if h.options.OneShot {
-		view = run.Peek()
-	} else if run.Cause&^engine.Urgent == engine.Dependency && run.Postpone(run.Since.Add(recountDelay)) {
-		return engine.Result{}, engine.ErrWaiting
-	}
-
 	selector, _ := selectorOf(obj)
-	wasIdle := run.Cause&engine.Start == 0 && len(obj.Status.SelectedPolicies) == 0
+	wasIdle := !run.Cause.IsFirst() && len(obj.Status.SelectedPolicies) == 0
 	obj.Status.SelectedPolicies = nil
-	for _, kind := range []objects.Kind{objects.ChartPolicy, objects.ImagePolicy} {
-		for _, e := range view.List(kind, obj.Namespace) {
+	for _, kind := range objects.Kinds(objects.IsPolicy) {
+		run.Watch(engine.SpecOf(objects.Key{Kind: kind, Namespace: obj.Namespace}))
+		for _, e := range h.engine.List(kind, obj.Namespace) {
 			if selector.Matches(labels.Set(e.Object.GetLabels())) {
 				obj.Status.SelectedPolicies = append(obj.Status.SelectedPolicies, string(kind)+"/"+e.Key.Name)
 			}

@@ -9,10 +9,10 @@ import (
 	imagev1 "github.com/fluxcd/image-reflector-controller/api/v1"
 
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
-	"github.com/tagtide/tagtide/registry"
 )
 
 type imagePolicyHandler struct{ *Controller }
@@ -59,28 +59,33 @@ func (h imagePolicyHandler) find(ctx context.Context, run *engine.Run, obj *imag
 		return subject{}, err
 	}
 	repository := entry.Object.(*imagev1.ImageRepository)
-	if _, err := registry.ParseRepository(repository.Spec.Image); err != nil {
+	blockSubject, err := controller.ImageSubject(repository.Spec.Image)
+	if err != nil {
 		return subject{}, status.Stall(imagev1.ImageURLInvalidReason, fmt.Errorf("%s: %w", entry.Key, err))
 	}
 
 	s := subject{name: repository.Spec.Image, rule: Rule(obj.Spec.Policy, obj.Spec.FilterTags), origin: entry, scanner: entry.Key}
+	s.blockSubject = blockSubject
 	scan, err := h.scanOf(ctx, run, entry)
-	if s.scanErr = err; err != nil {
+	if err != nil {
+		s.scanErr = err
 		return s, nil //nolint:nilerr // a failed scan is part of the subject
 	}
 	s.rule.Exclude = repository.GetExclusionList()
-	s.place, s.listing, s.tags = scan.place.feedKey, scan.listing, scan.listing.tags
+	s.place, s.listing, s.tags = scan.place, scan.listing, scan.listing.Tags
 	s.source = registrySource{scan.remote, h.lookupTimeout(repository.GetTimeout())}
 
 	switch known := obj.Status.LatestRef; obj.GetDigestReflectionPolicy() {
 	case imagev1.ReflectAlways:
 		s.reflect, s.follow = s.source.Resolve, obj.GetInterval()
 	case imagev1.ReflectIfNotPresent:
+		name, source := s.name, s.source
 		s.reflect = func(ctx context.Context, tag string) (string, error) {
-			if known != nil && known.Name == s.name && known.Tag == tag && known.Digest != "" {
+			isKnown := known != nil && known.Name == name && known.Tag == tag
+			if isKnown && known.Digest != "" {
 				return known.Digest, nil
 			}
-			return s.source.Resolve(ctx, tag)
+			return source.Resolve(ctx, tag)
 		}
 	}
 	return s, nil
@@ -95,7 +100,7 @@ func (c *Controller) scanOf(ctx context.Context, run *engine.Run, repository obj
 		return nil, fmt.Errorf("another shard runs %s; give a policy and its repository the same shard", repository.Key)
 	case objects.Common(repository.Object).Suspend:
 		return c.frozenScan(ctx, run, repository, last)
-	case last == nil || last.version != versionOf(repository):
+	case last == nil || last.spec != specOf(repository):
 		return nil, errors.New("the first scan has not finished")
 	}
 	return last, last.err
@@ -114,6 +119,6 @@ func (c *Controller) frozenScan(ctx context.Context, run *engine.Run, repository
 	if !ok || c.options.OneShot { // a one-shot pass does not keep the stored tags up to date
 		return nil, errSuspended
 	}
-	scan.listing = c.feeds.stored(tags, time.Now())
+	scan.listing = c.options.Upstreams.Stored(tags, time.Now())
 	return scan, nil
 }

@@ -285,6 +285,7 @@ func TestAWebhookMovesAFollowedDigest(t *testing.T) {
 func TestOnlyTheRegistrysWordAddsATagToALongList(t *testing.T) {
 	w := newWorld(t)
 	var listed []string
+	const longList = 1000
 	for i := range longList + 1 {
 		listed = append(listed, fmt.Sprint("1.0.", i))
 	}

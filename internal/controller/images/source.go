@@ -10,7 +10,6 @@ import (
 
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/choose"
-	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
@@ -66,19 +65,24 @@ func (s registrySource) Verify(ctx context.Context, v *verify.Verifier, _, diges
 // indexSource is one chart of an HTTP Helm repository. Its digests are those of
 // the archives, except for an entry that points into a registry.
 type indexSource struct {
-	login    credentials.Helm
+	charts   artifacts.ChartRepository
 	versions []registry.ChartVersion
 	timeout  time.Duration
-	limits   artifacts.Limits
 }
 
-// find returns a version's entry, and its registry if it has one.
-func (s indexSource) find(version string) (registry.ChartVersion, source, error) {
-	i := slices.IndexFunc(s.versions, func(v registry.ChartVersion) bool { return v.Version == version })
-	if i < 0 {
+// find returns a version's entry, and its registry if it has one. Of several entries
+// with different digests, it takes the one that can be downloaded.
+func (s indexSource) find(ctx context.Context, version string) (registry.ChartVersion, source, error) {
+	entries := s.entriesOf(version)
+	if len(entries) == 0 {
 		return registry.ChartVersion{}, nil, fmt.Errorf("%s %w", version, choose.ErrNotListed)
 	}
-	entry := s.versions[i]
+	entry := entries[0]
+	if slices.ContainsFunc(entries, func(other registry.ChartVersion) bool { return other.Digest != entry.Digest }) {
+		if download, err := s.fetch(ctx, entry); err == nil {
+			entry = download.Entry
+		}
+	}
 	name, isOCI := strings.CutPrefix(entry.URL, "oci://")
 	if !isOCI {
 		return entry, nil, nil
@@ -93,11 +97,11 @@ func (s indexSource) find(version string) (registry.ChartVersion, source, error)
 	if err != nil {
 		return entry, nil, err
 	}
-	return entry, registrySource{s.login.Client.Repository(repository), s.timeout}, nil
+	return entry, registrySource{s.charts.Registry.Repository(repository), s.timeout}, nil
 }
 
 func (s indexSource) Resolve(ctx context.Context, version string) (string, error) {
-	entry, oci, err := s.find(version)
+	entry, oci, err := s.find(ctx, version)
 	switch {
 	case err != nil:
 		return "", err
@@ -109,11 +113,32 @@ func (s indexSource) Resolve(ctx context.Context, version string) (string, error
 	return s.download(ctx, entry)
 }
 
-// download returns the digest of the archive as it is served now.
-func (s indexSource) download(ctx context.Context, entry registry.ChartVersion) (string, error) {
+func (s indexSource) entriesOf(version string) []registry.ChartVersion {
+	return slices.DeleteFunc(slices.Clone(s.versions), func(v registry.ChartVersion) bool { return v.Version != version })
+}
+
+func (s indexSource) fetch(ctx context.Context, entry registry.ChartVersion) (artifacts.ChartDownload, error) {
 	ctx, cancel := transport.WithTimeout(ctx, s.timeout)
 	defer cancel()
-	chart, err := artifacts.ChartRepository{HTTP: s.login.HTTP, Limits: s.limits}.Download(ctx, entry)
+	return s.charts.Download(ctx, entry)
+}
+
+// pullable refuses a version whose package is missing, or is not the one that the index
+// names. Any other failure says nothing of the version.
+func (s indexSource) pullable(ctx context.Context, version string) (reason.Reason, bool) {
+	switch _, err := s.fetch(ctx, s.entriesOf(version)[0]); {
+	case errors.Is(err, registry.ErrDigestMismatch):
+		return reason.New(reason.ChartAltered, "%s cannot be pulled: its package is not the one that the index names", version).
+			WithFix("rebuild the index"), false
+	case errors.Is(err, registry.ErrNotFound):
+		return reason.New(reason.TagVanished, "%s is in the index, but its package is missing", version).WithFix("rebuild the index"), false
+	}
+	return reason.Reason{}, true
+}
+
+// download returns the digest of the archive as it is served now.
+func (s indexSource) download(ctx context.Context, entry registry.ChartVersion) (string, error) {
+	chart, err := s.fetch(ctx, entry)
 	if err != nil {
 		return "", err
 	}
@@ -121,7 +146,7 @@ func (s indexSource) download(ctx context.Context, entry registry.ChartVersion) 
 }
 
 func (s indexSource) Serves(ctx context.Context, version, digest string) (bool, error) {
-	entry, oci, err := s.find(version)
+	entry, oci, err := s.find(ctx, version)
 	if err != nil {
 		return false, err
 	} else if oci != nil {
@@ -138,7 +163,7 @@ func (s indexSource) Serves(ctx context.Context, version, digest string) (bool, 
 func (indexSource) Platforms(context.Context, string) ([]string, error) { return nil, nil }
 
 func (s indexSource) Verify(ctx context.Context, v *verify.Verifier, version, digest string) (verify.Evidence, error) {
-	entry, oci, err := s.find(version)
+	entry, oci, err := s.find(ctx, version)
 	switch {
 	case err != nil:
 		return verify.Evidence{}, err
@@ -150,7 +175,7 @@ func (s indexSource) Verify(ctx context.Context, v *verify.Verifier, version, di
 	}
 
 	fetching, cancel := transport.WithTimeout(ctx, s.timeout)
-	provenance, err := s.login.HTTP.Provenance(fetching, entry)
+	provenance, err := s.charts.HTTP.Provenance(fetching, entry)
 	cancel()
 	if err != nil && !errors.Is(err, registry.ErrNotFound) {
 		return verify.Evidence{}, err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,14 +21,18 @@ import (
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/engine/enginetest"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/plan"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/internal/transport"
+	"github.com/tagtide/tagtide/internal/upstream"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/storage"
 )
@@ -97,13 +102,17 @@ func (w *world) boot() {
 	o := w.options
 	o.State, o.Lookup = state.New(store, state.Options{Log: quiet}), &w.door
 	o.Credentials = credentials.New(credentials.Options{Pool: transport.NewPool(transport.Options{})})
-	w.Controller = New(o)
-	w.engine = engine.New(engine.Options{Door: &w.door, Handlers: w.Handlers(), MinRetry: time.Hour, MaxRetry: time.Hour, Events: func(e status.Event) {
+	handlers := map[objects.Kind]engine.Handler{}
+	w.engine = engine.New(engine.Options{Door: &w.door, Handlers: handlers, MinRetry: time.Hour, MaxRetry: time.Hour, Events: func(e status.Event) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.events = append(w.events, e)
 	}})
-	w.Bind(w.engine)
+	o.Engine = w.engine
+	o.Ledger = ledger.New(o.State)
+	o.Upstreams = upstream.New(upstream.Options{Waker: controller.Waker{Engine: w.engine}, OneShot: o.OneShot})
+	w.Controller = New(o)
+	maps.Copy(handlers, w.Handlers())
 	enginetest.Start(w.t, w.engine)
 	w.stop = sync.OnceFunc(func() {
 		_ = o.State.Flush(context.Background()) // some tests break the store
@@ -273,10 +282,71 @@ const (
 	sumPart  = ` # {"$imagepolicy": "apps:web:digest"}` + "\n"
 )
 
-func (w *world) edit(d *Decider, text string) (string, []marker.Outcome) {
+// Pushed delivers a webhook, and returns how many objects it concerns.
+func (w *world) Pushed(host, repository, tag string) int {
+	var interests []upstream.Interest
+	for _, e := range append(w.engine.List(objects.ImageRepository, ""), w.engine.List(objects.ChartPolicy, "")...) {
+		if interest, has := Interest(w.engine, e); has {
+			interests = append(interests, interest)
+		}
+	}
+	concerned := upstream.NewInterests(slices.Values(interests)).Match(upstream.RegistryPush(host, repository, tag))
+	for _, k := range concerned {
+		if !w.Controller.options.Upstreams.Announce(k, tag) {
+			w.engine.Hint(k)
+		}
+	}
+	return len(concerned)
+}
+
+// A decider makes the plans for one commit.
+type decider struct {
+	choices *Choices
+	input   plan.Input
+	latest  *plan.Plan
+}
+
+func (w *world) Decider() *decider {
+	choices := w.Choices()
+	blocks := controller.Blocks(w.engine.List(objects.Block, ""))
+	skipNone := func(ledger.Place) (marker.Decision, bool) { return marker.Decision{}, false }
+	input := plan.Input{Policy: choices.Policy, Blocks: blocks, Answers: plan.Answers{}, Skip: skipNone}
+	return &decider{choices: choices, input: input}
+}
+
+func (d *decider) plan(ctx context.Context) {
+	for d.latest = plan.Make(d.input); !d.latest.Complete(); d.latest = plan.Make(d.input) {
+		for q := range d.latest.Questions {
+			d.input.Answers[q] = d.choices.Answer(ctx, q)
+		}
+	}
+}
+
+// Recheck says why the latest plan's moves may not be pushed after all.
+func (d *decider) Recheck(ctx context.Context) error {
+	for q := range d.input.Answers {
+		if q.Asks != plan.StillPasses {
+			continue
+		}
+		if answer := d.choices.Answer(ctx, q); answer.Refusal.Code != "" {
+			return answer.Refusal.Err(nil)
+		}
+	}
+	for _, move := range d.latest.Moves {
+		if err := d.choices.Unchanged(move.Policy.Key); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *world) edit(d *decider, text string) (string, []marker.Outcome) {
 	data := []byte(w.expand(text))
-	data, outcomes := marker.Scan("app.yaml", data).Plan(func(g marker.Group) marker.Decision {
-		return d.Decide(w.t.Context(), objects.Key{Kind: objects.Kind(g.Kind), Namespace: g.Namespace, Name: g.Policy}, g)
+	file := marker.Scan("app.yaml", data)
+	d.input.Files = []*marker.File{&file}
+	d.plan(w.t.Context())
+	data, outcomes := file.Plan(func(g marker.Group) marker.Decision {
+		return d.latest.Decide(w.t.Context(), file.Path, g)
 	}).Apply(data)
 	return string(data), outcomes
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/transport"
-	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/registry"
 	"github.com/tagtide/tagtide/verify"
 )
@@ -54,16 +53,20 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 	if err != nil {
 		return nil, err
 	}
+	login, err := s.opts.Credentials.HelmRepository(ctx, s.run, repo)
+	if err != nil {
+		return nil, loginFailed(err)
+	}
+	r.ListTags = func(_ context.Context, repository registry.Repository) ([]string, error) {
+		return s.listTags(ctx, login.Registry, repository, repo.GetTimeout())
+	}
 	step, cancel := s.step(ctx, repo.GetTimeout())
 	defer cancel()
 	found, err := r.Find(step, s.obj.Spec.Chart, s.obj.Spec.Version)
 	if err != nil {
 		return nil, err
 	}
-	if rule, err := policy.New(policy.Rule{Range: s.obj.Spec.Version, Chart: true}); err == nil && isOCI(repo) {
-		s.expectHinted(rule, found.Version)
-	}
-	s.upstream = remoteOf(r, found)
+	s.remote = remoteOf(r, found)
 	options, revision, err := s.options(found.Version)
 	if err != nil {
 		return nil, err
@@ -80,7 +83,7 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 	if err != nil {
 		return nil, chartUnverified(err)
 	}
-	s.upstream = download.Remote
+	s.remote = download.Remote
 	chart, err := artifacts.BuildChart(download.Archive, options)
 	if err != nil {
 		return nil, err

@@ -1,12 +1,12 @@
 package sources
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 
 	"github.com/dustin/go-humanize"
 	"github.com/fluxcd/pkg/apis/meta"
@@ -17,6 +17,7 @@ import (
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/support/slowhash"
 	"github.com/tagtide/tagtide/internal/transport"
+	"github.com/tagtide/tagtide/internal/upstream"
 	"github.com/tagtide/tagtide/registry"
 )
 
@@ -68,9 +69,11 @@ func (s *indexSource) fetch(ctx context.Context) (*storedVersion, error) {
 	if err != nil {
 		return nil, fetchFailed(sourcev1.IndexationFailedReason, fmt.Errorf("failed to load Helm repository from index YAML: %w", err))
 	}
-	if _, err := s.indexes.get(s.run.Key, v.Blob.Digest, func() (*registry.Index, error) { return index, nil }); err != nil {
+	shared, err := s.opts.Upstreams.Index(s.run.Key, stamp.Digest, func() (*registry.Index, error) { return index, nil })
+	if err != nil {
 		return nil, err
 	}
+	s.opts.Upstreams.OfferIndex(upstream.AddressOfIndex(login.HTTP, login.ID), shared, stamp)
 	v.Index = stamp
 	v.Message = fmt.Sprintf("stored artifact: revision '%s'", v.Revision)
 	v.Event = fmt.Sprintf("stored fetched index of size %s from '%s'", humanize.Bytes(uint64(v.Blob.Size)), transport.Redact(s.obj.Spec.URL))
@@ -81,7 +84,7 @@ func (s *indexSource) observe(*storedVersion) {}
 
 // index returns the parsed form of a HelmRepository's artifact.
 func (j *job) index(ctx context.Context, owner objects.Key, v *catalog.Version) (*registry.Index, error) {
-	return j.indexes.get(owner, v.Blob.Digest, func() (*registry.Index, error) {
+	return j.opts.Upstreams.Index(owner, cmp.Or(decode(v).Index.Digest, v.Blob.Digest), func() (*registry.Index, error) {
 		content, err := j.openSource(ctx, owner, v)
 		if err != nil {
 			return nil, err
@@ -89,49 +92,4 @@ func (j *job) index(ctx context.Context, owner objects.Key, v *catalog.Version) 
 		defer content.Close()
 		return registry.ParseIndex(content)
 	})
-}
-
-// indexes keeps each HelmRepository's parsed index, so that it is parsed once for
-// all its charts. Repositories with equal artifacts share one.
-type indexes struct {
-	mu      sync.Mutex
-	byOwner map[objects.Key]*parsedIndex
-}
-
-type parsedIndex struct {
-	digest string
-	mu     sync.Mutex
-	index  *registry.Index
-}
-
-func (x *indexes) get(owner objects.Key, digest string, parse func() (*registry.Index, error)) (_ *registry.Index, err error) {
-	entry := x.entry(owner, digest)
-	entry.mu.Lock()
-	defer entry.mu.Unlock()
-	if entry.index == nil {
-		entry.index, err = parse()
-	}
-	return entry.index, err
-}
-
-func (x *indexes) entry(owner objects.Key, digest string) *parsedIndex {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	if x.byOwner == nil {
-		x.byOwner = map[objects.Key]*parsedIndex{}
-	}
-	entry := &parsedIndex{digest: digest}
-	for _, other := range x.byOwner {
-		if other.digest == digest {
-			entry = other
-		}
-	}
-	x.byOwner[owner] = entry
-	return entry
-}
-
-func (x *indexes) drop(owner objects.Key) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-	delete(x.byOwner, owner)
 }

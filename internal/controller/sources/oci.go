@@ -56,17 +56,17 @@ func (s *ociSource) fetch(ctx context.Context) (*storedVersion, error) {
 		return nil, loginFailed(err)
 	}
 	remote := login.Client.Repository(s.repository)
-	s.upstream = remote
+	s.remote = remote
 	inputs := fingerprint(s.obj.Spec.Ignore, s.obj.Spec.LayerSelector)
 
+	tag, err := s.selectTag(ctx, login)
+	if err != nil {
+		return nil, fetchFailed(sourcev1.ReadOperationFailedReason, err)
+	}
 	// As in Flux, the timeout leaves out the download, which may be long. The
 	// transport gives up on a registry that falls silent.
 	step, cancel := s.step(ctx, duration(s.obj.Spec.Timeout))
 	defer cancel()
-	tag, err := s.selectTag(step, remote)
-	if err != nil {
-		return nil, fetchFailed(sourcev1.ReadOperationFailedReason, err)
-	}
 	reference := cmp.Or(tag, s.ref().Digest)
 	if s.builtFrom(inputs) {
 		if tag != "" {
@@ -122,7 +122,7 @@ func ociRevision(tag, digest string) string {
 }
 
 // selectTag returns "" for an object that is pinned by digest.
-func (s *ociSource) selectTag(ctx context.Context, remote *registry.Remote) (string, error) {
+func (s *ociSource) selectTag(ctx context.Context, login credentials.Registry) (string, error) {
 	ref := s.ref()
 	switch {
 	case ref.Digest != "":
@@ -134,7 +134,7 @@ func (s *ociSource) selectTag(ctx context.Context, remote *registry.Remote) (str
 	if err != nil {
 		return "", fmt.Errorf("spec.ref: %w", err)
 	}
-	tags, err := remote.Tags(ctx)
+	tags, err := s.listTags(ctx, login, s.repository, duration(s.obj.Spec.Timeout))
 	if err != nil {
 		return "", err
 	}
@@ -142,7 +142,6 @@ func (s *ociSource) selectTag(ctx context.Context, remote *registry.Remote) (str
 	if err != nil {
 		return "", fmt.Errorf("no match found for semver: %s: %w", ref.SemVer, err)
 	}
-	s.expectHinted(rule, tag)
 	return tag, nil
 }
 

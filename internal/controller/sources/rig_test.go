@@ -28,6 +28,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/tagtide/tagtide/internal/catalog"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/controller/sources"
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
@@ -37,6 +38,7 @@ import (
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/internal/transport"
+	"github.com/tagtide/tagtide/internal/upstream"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -60,11 +62,12 @@ func secret(name string, data map[string][]byte) *corev1.Secret {
 // rig is one process: the real engine, store and server around the controller.
 type rig struct {
 	*sources.Controller
-	t        testing.TB
-	door     *enginetest.Door
-	location string
-	engine   *engine.Engine
-	server   *server.Server
+	t         testing.TB
+	door      *enginetest.Door
+	location  string
+	engine    *engine.Engine
+	server    *server.Server
+	upstreams *upstream.Set
 
 	mu     sync.Mutex
 	events []status.Event
@@ -95,6 +98,9 @@ func newRig(t testing.TB, settings ...setting) *rig {
 	}))
 	options.Engine, options.AdvertiseURL = r.engine, r.server.URL()
 	options.Credentials = credentials.New(credentials.Options{Pool: transport.NewPool(transport.Options{Patience: 20 * time.Second})})
+	r.upstreams = upstream.New(upstream.Options{Waker: controller.Waker{Engine: r.engine}, GitDir: t.TempDir()})
+	t.Cleanup(func() { r.upstreams.Close() })
+	options.Upstreams = r.upstreams
 	r.Controller = must(sources.New(options))
 	maps.Copy(handlers, r.Handlers())
 

@@ -41,8 +41,10 @@ type job struct {
 	// admission is what a new version is stored under. It is empty for a chart
 	// whose own source is not admitted: such a version reaches no endpoint.
 	admission string
-	// upstream is set by a fetch that finds its version in a registry.
-	upstream *registry.Remote
+	// remote is set by a fetch that finds its version in a registry.
+	remote *registry.Remote
+	// isMember is set by a fetch that reads a shared listing of tags.
+	isMember bool
 	result   engine.Result
 }
 
@@ -78,12 +80,12 @@ func (c *Controller) Reconcile(ctx context.Context, run *engine.Run) (engine.Res
 		}
 		return engine.Result{Static: true}, nil
 	}
-	if run.Cause&engine.Urgent != 0 {
-		ctx = transport.Urgent(ctx)
-	}
 	err := j.reconcile(ctx, s)
 	if errors.Is(err, engine.ErrWaiting) {
 		return engine.Result{}, err
+	}
+	if !j.isMember {
+		c.opts.Upstreams.Unsubscribe(run.Key)
 	}
 	j.setFailure(err)
 	if err == nil || !status.FailureOf(err).Stalled {

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
-	"github.com/tagtide/tagtide/internal/engine"
+	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/registry"
 )
 
@@ -35,7 +35,7 @@ var signatureTypes = []string{
 // A search costs three requests even if it finds nothing. So an OCIRepository
 // that asks for no check gets Ready without one, and searches grow rarer as v ages.
 func (j *job) keepSignatures(ctx context.Context, v *storedVersion) {
-	if j.upstream == nil || len(v.Manifests) == 0 || j.opts.DryRun {
+	if j.remote == nil || len(v.Manifests) == 0 || j.opts.DryRun {
 		return
 	}
 	wait := time.Until(v.Since.Add(searchAfter))
@@ -43,17 +43,17 @@ func (j *job) keepSignatures(ctx context.Context, v *storedVersion) {
 		wait = time.Until(v.Searched.Add(max(v.Searched.Sub(v.Since), searchAfter)))
 	}
 	eager := v != j.held && (v.Verified != "" || v.ChartName != "")
-	asked := v == j.held && j.run.Cause&engine.Urgent != 0
+	asked := v == j.held && j.run.Cause.IsUrgent()
 	if wait > 0 && !eager && !asked {
-		if v.Searched.IsZero() && j.result.Next == 0 && wait < j.interval() {
-			j.result.Next = wait
+		if v.Searched.IsZero() && wait < j.interval() {
+			j.result.Next = controller.Sooner(j.result.Next, wait)
 		}
 		return
 	}
 	ctx, cancel := j.step(ctx, searchTimeout)
 	defer cancel()
 	v.Searched, v.Manifests = time.Now().UTC().Truncate(time.Second), slices.Clone(v.Manifests)
-	if err := j.mirror(j.upstream).signatures(ctx, v); err != nil {
+	if err := j.mirror(j.remote).signatures(ctx, v); err != nil {
 		j.opts.Log.Warn("the OCI endpoint may lack some of an artifact's signatures until the next search",
 			"object", j.run.Key.String(), "error", err)
 	}

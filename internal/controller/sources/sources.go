@@ -21,6 +21,7 @@ import (
 	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/upstream"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -28,7 +29,6 @@ import (
 type Engine interface {
 	engine.View
 	Wake(objects.Key, engine.Cause)
-	Hint(objects.Key)
 }
 
 // Options configure a [Controller].
@@ -37,11 +37,10 @@ type Options struct {
 	Catalog     *catalog.Catalog
 	Credentials *credentials.Resolver
 	Engine      Engine
+	Upstreams   *upstream.Set
 	// AdvertiseURL is the base of artifact URLs.
 	AdvertiseURL string
-	// GitCacheDir holds the Git caches; "" selects a temporary directory.
-	GitCacheDir string
-	Limits      artifacts.Limits
+	Limits       artifacts.Limits
 	// Timeout, if set, caps each object's spec.timeout.
 	Timeout time.Duration
 	// DryRun fetches into a scratch store, which Close removes, in place of Store
@@ -54,8 +53,6 @@ type Options struct {
 type Controller struct {
 	opts    Options
 	git     *artifacts.GitClient
-	indexes indexes
-	hints   hints
 	scratch string
 }
 
@@ -63,9 +60,12 @@ type Controller struct {
 func New(o Options) (*Controller, error) {
 	o.Log = cmp.Or(o.Log, slog.Default())
 	o.AdvertiseURL = strings.TrimRight(o.AdvertiseURL, "/")
+	gitDir, err := o.Upstreams.GitDir()
+	if err != nil {
+		return nil, err
+	}
 	c := &Controller{}
 	if o.DryRun {
-		var err error
 		c.scratch, err = os.MkdirTemp("", "tagtide-dry-run-")
 		if err != nil {
 			return nil, err
@@ -74,9 +74,10 @@ func New(o Options) (*Controller, error) {
 		if err != nil {
 			return nil, errors.Join(err, os.RemoveAll(c.scratch))
 		}
-		o.Catalog, o.GitCacheDir = catalog.New(o.Store, catalog.Options{Keep: 1, Log: o.Log}), ""
+		o.Catalog = catalog.New(o.Store, catalog.Options{Keep: 1, Log: o.Log})
 	}
-	c.opts, c.git = o, artifacts.NewGitClient(o.GitCacheDir)
+	c.opts = o
+	c.git = artifacts.NewGitClient(gitDir)
 	return c, nil
 }
 
@@ -127,8 +128,7 @@ func (c *Controller) Lane(v engine.View, e objects.Entry) engine.Lane {
 
 // Forget ends the URLs of a deleted object.
 func (c *Controller) Forget(key objects.Key) {
-	c.indexes.drop(key)
-	c.hints.drop(key)
+	c.opts.Upstreams.Leave(key)
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	if err := c.opts.Catalog.Retire(ctx, key); err != nil {

@@ -138,7 +138,7 @@ func (j *job) restoreNamed(ctx context.Context) error {
 			return nil
 		}
 		err := j.refetch(ctx, named)
-		if err != nil && j.run.Cause&engine.Retry == 0 {
+		if err != nil && !j.run.Cause.IsRetry() {
 			j.opts.Log.Warn("a suspended source's artifact is not in the store and cannot be fetched again; "+
 				"resume it to get a new one",
 				j.run.Key.Attr(), "revision", named.Revision, "error", err)

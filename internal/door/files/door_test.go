@@ -61,12 +61,12 @@ func TestABrokenGateIsNotPaperedOver(t *testing.T) {
 	d, _ := open(t, DoorOptions{Follow: true}, ".")
 
 	repo{"g.yaml": gate("[")}.write(t)
-	if change, changed := d.reload(t.Context()); !changed || change.Block == nil || len(change.Gone) > 0 {
+	if change, changed := d.reload(t.Context()); !changed || change.Incomplete == nil || len(change.Gone) > 0 {
 		t.Errorf("change = %+v", change)
 	}
 	repo{"g.yaml": gate("policySelector: {matchLabels: {a: c}}, minimumAge: 3d")}.write(t)
 	change, _ := d.reload(t.Context())
-	if change.Block != nil || len(change.Put) != 1 || change.Put[0].Err == nil || change.Put[0].Object.(*v1alpha1.ImageGate).Spec.PolicySelector != nil {
+	if change.Incomplete != nil || len(change.Put) != 1 || change.Put[0].Err == nil || change.Put[0].Object.(*v1alpha1.ImageGate).Spec.PolicySelector != nil {
 		t.Errorf("change = %+v", change)
 	}
 }
@@ -76,11 +76,11 @@ func TestNothingIsCommittedWhileTheFilesCannotBeLoaded(t *testing.T) {
 	d, _ := open(t, DoorOptions{Follow: true}, ".")
 
 	repo{"clusters/b/ks.yaml": appsKustomization, "apps/g.yaml": gate("minimumAge: 1h")}.write(t)
-	if change, changed := d.reload(t.Context()); !changed || change.Block == nil || len(change.Gone) > 0 {
+	if change, changed := d.reload(t.Context()); !changed || change.Incomplete == nil || len(change.Gone) > 0 {
 		t.Errorf("change = %+v", change)
 	}
 	must(t, os.RemoveAll("clusters/b"))
-	if change, _ := d.reload(t.Context()); change.Block != nil || len(change.Put) != 1 {
+	if change, _ := d.reload(t.Context()); change.Incomplete != nil || len(change.Put) != 1 {
 		t.Errorf("change = %+v", change)
 	}
 }

@@ -3,17 +3,15 @@ package files
 import (
 	"maps"
 	"os"
-	"reflect"
 	"slices"
 
-	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
 
 // keepLastGood puts back into set the objects of old that an edit has broken or
-// hidden. A broken gate is not put back: it must block its policies.
+// hidden. A broken gate or Block is not put back: it must hold what it might cover.
 func (d *Door) keepLastGood(old, set *gitops.Set) {
 	if !d.follow {
 		return
@@ -29,16 +27,15 @@ func (d *Door) keepLastGood(old, set *gitops.Set) {
 	}
 	for key, last := range old.All() {
 		entry, isThere := now[key]
-		gate, isGate := entry.Object.(*v1alpha1.ImageGate)
 		why, isBroken := reason.Of(entry.Err)
 		switch {
 		case !isThere && isHidden(last, old.Built[key], faulty, d.faultsWhenSeen[key]):
 			now[key] = last
 			faultsWhenSeen[key] = d.faultsWhenSeen[key]
 			set.Built[key] = old.Built[key]
-		case isGate && entry.Err != nil:
-			if !reflect.DeepEqual(gate.Spec.PolicySelector, last.Object.(*v1alpha1.ImageGate).Spec.PolicySelector) {
-				gate.Spec.PolicySelector = nil // What it guarded before stays guarded.
+		case key.Kind.Has(objects.Restricts) && entry.Err != nil:
+			if !gitops.CoverTheSame(entry.Object, last.Object) {
+				gitops.CoverNamespace(entry.Object) // What it guarded before stays guarded.
 			}
 		case isBroken && last.Err == nil:
 			now[key] = last

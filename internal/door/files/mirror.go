@@ -45,7 +45,7 @@ func (d *Door) show(set *gitops.Set, records map[objects.Key]record) {
 	if len(records) == 0 || d.Set() != set {
 		return
 	}
-	change := engine.Change{Block: set.Block}
+	change := engine.Change{Incomplete: set.Block}
 	for _, entry := range set.Entries {
 		stored := records[entry.Key]
 		if stored.Status == nil {

@@ -73,7 +73,7 @@ func (d *Door) publish(old, set *gitops.Set) {
 
 // change returns the step from old to set, with generations and stored statuses.
 func (d *Door) change(ctx context.Context, old, set *gitops.Set) engine.Change {
-	change := engine.Change{Block: set.Block}
+	change := engine.Change{Incomplete: set.Block}
 	before, now := old.All(), set.All()
 	for key := range before {
 		_, isThere := now[key]

@@ -49,21 +49,26 @@ func (d *Door) Incomplete() bool {
 
 // publish hands a change to the engine. The caller holds the lock.
 func (d *Door) publish(c engine.Change) {
-	c.Block = d.block
+	c.Incomplete = d.block
 	d.apply(c)
 }
 
-// CheckPush is the last word before a push. It refuses one from a process whose
-// Leases have run out, and one that may have passed guards whose CRD is new.
-func (d *Door) CheckPush(ctx context.Context) error {
+// CheckPush is the last word before a push: it refuses one from a process whose Leases have run out.
+func (d *Door) CheckPush() error {
 	d.mu.Lock()
-	leads := d.leads(objects.ImageUpdateAutomation)
+	defer d.mu.Unlock()
+	if !d.leads(objects.ImageUpdateAutomation) {
+		return errNotLeading
+	}
+	return nil
+}
+
+// CheckObjects fails if the cluster has gained the CRD of a kind that guards pushes.
+func (d *Door) CheckObjects(ctx context.Context) error {
+	d.mu.Lock()
 	isOn := func(kind objects.Kind) bool { return !d.kinds[kind].resource.Empty() }
 	off := slices.DeleteFunc(objects.Kinds(objects.GuardsPush), isOn)
 	d.mu.Unlock()
-	if !leads {
-		return errNotLeading
-	}
 	for _, kind := range off {
 		if resource, err := d.served(ctx, kind); err != nil {
 			return err

@@ -80,7 +80,7 @@ func (d *Door) Delete(keys ...objects.Key) { d.Apply(engine.Change{Gone: keys}) 
 // Apply hands over a change as it is, except that Secrets, ServiceAccounts and
 // Namespaces stay in the door and are reported as touched.
 func (d *Door) Apply(c engine.Change) {
-	out := engine.Change{Block: c.Block}
+	out := engine.Change{Incomplete: c.Incomplete}
 	d.mu.Lock()
 	if d.entries == nil {
 		d.entries = map[objects.Key]objects.Entry{}

@@ -1,0 +1,116 @@
+package commits
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/go-git/go-git/v5/plumbing"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tagtide/tagtide/automation"
+	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/controller/images"
+	"github.com/tagtide/tagtide/internal/ledger"
+	"github.com/tagtide/tagtide/internal/plan"
+)
+
+const (
+	// maxRounds bounds how often a run starts again for want of something.
+	maxRounds = 100
+	// askers is how many questions are out at once.
+	askers = 16
+)
+
+// errUnanswered ends a use of Git whose plan has questions. They are asked with
+// the repository free for others, and the job then runs again.
+var errUnanswered = errors.New("the plan has open questions")
+
+// A planner makes the plans of one run, and finds out what they lack.
+type planner struct {
+	choices *images.Choices
+	// input lacks what each survey brings.
+	input plan.Input
+	// history is nil where there is no Git.
+	history func(context.Context) *ledger.Reader
+
+	pasts     map[string]*ledger.Pasts
+	questions map[plan.Question]bool
+	// latest is the last complete plan, and onBase the last for the branch that is checked out.
+	latest, onBase *plan.Plan
+}
+
+func newPlanner(choices *images.Choices, input plan.Input) *planner {
+	p := &planner{input: input, pasts: map[string]*ledger.Pasts{}, latest: &plan.Plan{}, onBase: &plan.Plan{}}
+	p.startFrom(choices)
+	return p
+}
+
+// startFrom forgets all that rests on earlier choices.
+func (p *planner) startFrom(choices *images.Choices) {
+	p.choices = choices
+	p.input.Policy = choices.Policy
+	p.input.Answers = plan.Answers{}
+}
+
+// plan makes the plan for a survey. It reads Git as far as that needs, and nothing else.
+func (p *planner) plan(ctx context.Context, s automation.Survey, blocks plan.Blocks) error {
+	in := p.input
+	in.Files, in.Unwritable, in.Base = s.Files, s.Unwritable, s.Base
+	in.Blocks, in.Now = blocks, time.Now()
+	if p.history != nil {
+		in.Pasts = p.pastsAt(s.Commit)
+	}
+	made := plan.Make(in)
+	for len(made.Unread) > 0 {
+		if err := p.history(ctx).Extend(ctx, in.Pasts, made.Unread); err != nil {
+			return err
+		}
+		made = plan.Make(in)
+	}
+	if !made.Complete() {
+		p.questions = made.Questions
+		return errUnanswered
+	}
+	p.latest = made
+	if s.Base == nil {
+		p.onBase = made
+	}
+	return nil
+}
+
+func (p *planner) pastsAt(commit string) *ledger.Pasts {
+	if p.pasts[commit] == nil {
+		p.pasts[commit] = ledger.NewPasts(plumbing.NewHash(commit))
+	}
+	return p.pasts[commit]
+}
+
+// decide feeds the latest plan to package automation.
+func (p *planner) decide(ctx context.Context, file string, g marker.Group) marker.Decision {
+	return p.latest.Decide(ctx, file, g)
+}
+
+// answer asks the open questions.
+func (p *planner) answer(ctx context.Context) error {
+	var mu sync.Mutex
+	var asking errgroup.Group
+	asking.SetLimit(askers)
+	for q := range p.questions {
+		asking.Go(func() error {
+			answer := p.choices.Answer(ctx, q)
+			mu.Lock()
+			defer mu.Unlock()
+			p.input.Answers[q] = answer
+			return context.Cause(ctx)
+		})
+	}
+	return asking.Wait()
+}
+
+// askGatesAgain makes the next plan check its gated choices anew, since time has passed.
+func (p *planner) askGatesAgain() {
+	maps.DeleteFunc(p.input.Answers, func(q plan.Question, _ plan.Answer) bool { return q.Asks == plan.StillPasses })
+}

@@ -1,0 +1,164 @@
+// Package pulls keeps an automation's pull requests in line with its plan. It needs no
+// store: the forge holds what was proposed and declined, and Git holds the rest.
+package pulls
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/tagtide/tagtide/api/v1alpha1"
+	"github.com/tagtide/tagtide/automation"
+	"github.com/tagtide/tagtide/automation/forge"
+	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/ledger"
+	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/plan"
+	"github.com/tagtide/tagtide/reason"
+)
+
+// The states of a pull request.
+const (
+	Open   = "open"
+	Merged = "merged"
+	Closed = "closed"
+)
+
+// closedDepth is how many of a branch's closed pull requests are searched for declined versions.
+const closedDepth = 20
+
+// Forge is what is needed of a [forge.Client].
+type Forge interface {
+	ListOpen(ctx context.Context, base string) ([]forge.PullRequest, error)
+	ListClosed(ctx context.Context, head, base string, n int) ([]forge.PullRequest, error)
+	Create(context.Context, forge.Proposal) (forge.PullRequest, error)
+	Update(context.Context, forge.PullRequest, forge.Proposal) (forge.PullRequest, error)
+	Close(ctx context.Context, number int64, comment string) error
+}
+
+// Repository is one run of an automation on its Git repository.
+type Repository interface {
+	// Branches describes those of the named branches that exist, and any other whose
+	// name starts with prefix and whose last commit is the automation's own.
+	Branches(ctx context.Context, names []string, prefix string) (map[string]Branch, error)
+	// Plan decides every marker of the base, and writes nothing.
+	Plan(ctx context.Context, proposed []ledger.Change, hold plan.Hold) (automation.Result, error)
+	// Push makes a branch carry what the last plan has for some policies. Merged, if set,
+	// is the last of the branch's pull requests that was merged.
+	Push(ctx context.Context, branch string, carries func(policy objects.Key) bool, merged forge.PullRequest) (automation.Result, error)
+	// Delete deletes a branch, unless it has someone else's commits.
+	Delete(ctx context.Context, branch string) error
+	// Choice returns what is known of a version that is proposed.
+	Choice(ctx context.Context, policy objects.Key, ref marker.Ref) choose.Choice
+	// Render runs a user's template over some changes.
+	Render(ctx context.Context, template string, updated []marker.Outcome) (string, error)
+}
+
+// Branch is what a branch changes, as a pull request's diff would show it.
+type Branch struct {
+	Changes []ledger.Change
+	// More says that it changes other things than marked values too.
+	More bool
+}
+
+// Settings say which pull requests an automation has.
+type Settings struct {
+	Automation objects.Key
+	// Generation is the automation's.
+	Generation int64
+	Template   v1alpha1.PullRequestTemplateSpec
+	// Base is the branch to merge into. Head is the automation's branch, or the start of each policy's.
+	Base, Head string
+	// Exists reports whether there is such an automation.
+	Exists func(objects.Key) bool
+}
+
+// BranchOf returns the branch that carries a policy's changes.
+func (s Settings) BranchOf(policy objects.Key) string {
+	if !s.Template.PerPolicy {
+		return s.Head
+	}
+	parts := []string{s.Head}
+	if policy.Kind == objects.ChartPolicy {
+		parts = append(parts, "chart")
+	}
+	if policy.Namespace != s.Automation.Namespace {
+		parts = append(parts, policy.Namespace)
+	}
+	return strings.Join(append(parts, policy.Name), "-")
+}
+
+// Desk is what an automation's runs remember of its pull requests, to spare the forge
+// requests. Only one run may use it at a time.
+type Desk struct {
+	forge    Forge
+	branches map[string]*branchState
+}
+
+// A branchState is one push branch, with its latest pull request.
+type branchState struct {
+	v1alpha1.PullRequest
+	// declined maps each declined version to the URL where that happened. It is nil until read.
+	declined map[Version]string
+	// merged is its latest merged pull request.
+	merged forge.PullRequest
+	// left says why versions cannot be put on the branch.
+	left map[Version]reason.Reason
+	// unfinished says that the last attempt to write its pull request failed, perhaps halfway.
+	unfinished bool
+	// synced describes what the branch was last brought in line with.
+	synced [sha256.Size]byte
+}
+
+// NewDesk starts from the pull requests that a status lists.
+func NewDesk(f Forge, known []v1alpha1.PullRequest) *Desk {
+	d := &Desk{forge: f, branches: map[string]*branchState{}}
+	for _, pr := range known {
+		d.branches[pr.Branch] = &branchState{PullRequest: pr}
+	}
+	return d
+}
+
+func (d *Desk) branch(name string) *branchState {
+	if d.branches[name] == nil {
+		d.branches[name] = &branchState{PullRequest: v1alpha1.PullRequest{Branch: name}}
+	}
+	return d.branches[name]
+}
+
+func (b *branchState) set(pr forge.PullRequest, state string) {
+	b.Number, b.URL, b.State = pr.Number, pr.URL, state
+}
+
+// list returns the latest pull request of each branch.
+func (d *Desk) list() []v1alpha1.PullRequest {
+	var list []v1alpha1.PullRequest
+	for _, b := range d.branches {
+		if b.Number != 0 {
+			list = append(list, b.PullRequest)
+		}
+	}
+	slices.SortFunc(list, func(a, b v1alpha1.PullRequest) int { return cmp.Compare(a.Branch, b.Branch) })
+	return list
+}
+
+// Result is what one round of upkeep came to.
+type Result struct {
+	// Planned is the plan's result on the base. Updates that this round did not push
+	// are held in it, with the reason. It is nil if there is no plan.
+	Planned *automation.Result
+	// PullRequests holds the latest of each branch.
+	PullRequests []v1alpha1.PullRequest
+	// Waiting holds the pull request of each policy whose change waits for a merge.
+	Waiting map[objects.Key]v1alpha1.PullRequest
+	// News tells of each pull request that was opened, updated or closed.
+	News []string
+}
+
+func (r *Result) tell(format string, args ...any) {
+	r.News = append(r.News, fmt.Sprintf(format, args...))
+}

@@ -1,0 +1,100 @@
+package pulls
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/tagtide/tagtide/automation/forge"
+	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/ledger"
+	"github.com/tagtide/tagtide/internal/objects"
+)
+
+// Version is what a pull request proposes for one policy.
+type Version struct {
+	Policy objects.Key `json:"policy"`
+	Tag    string      `json:"tag"`
+	Digest string      `json:"digest,omitempty"`
+}
+
+func versionOf(o marker.Outcome) Version {
+	return Version{ledger.PolicyOf(o.Kind, o.Namespace, o.Policy), o.To.Tag, o.To.Digest}
+}
+
+// versionsOf returns the distinct versions of the updated outcomes, sorted.
+func versionsOf(outcomes []marker.Outcome) []Version {
+	var versions []Version
+	for _, o := range outcomes {
+		if o.State == marker.Updated {
+			versions = append(versions, versionOf(o))
+		}
+	}
+	slices.SortFunc(versions, func(a, b Version) int {
+		return cmp.Or(a.Policy.Compare(b.Policy), cmp.Compare(a.Tag, b.Tag), cmp.Compare(a.Digest, b.Digest))
+	})
+	return slices.Compact(versions)
+}
+
+// A stamp is the hidden comment that ends a pull request's body. The forge thus
+// remembers whose a pull request is and what it proposed, whatever becomes of the store.
+type stamp struct {
+	Automation objects.Key `json:"automation"`
+	// Versions is empty in a pull request that tagtide closed itself.
+	Versions []Version `json:"versions,omitempty"`
+	// Template and Diff identify what the text was written from.
+	Template int64  `json:"template"`
+	Diff     string `json:"diff,omitempty"`
+	// Declined passes refusals on, so that they outlast any number of later pull requests.
+	Declined []refusal `json:"declined,omitempty"`
+}
+
+// A refusal is a version, and the pull request in which a person declined it.
+type refusal struct {
+	Version
+	URL string `json:"url"`
+}
+
+// declinedIn returns the versions that people have declined, with where they did.
+// A pull request that is at hand speaks for itself: it may have been reopened.
+func declinedIn(closed []forge.PullRequest, open forge.PullRequest) map[Version]string {
+	declined, atHand := map[Version]string{}, append(slices.Clone(closed), open)
+	for _, pr := range atHand {
+		for _, r := range stampOf(pr.Body).Declined {
+			if !slices.ContainsFunc(atHand, func(pr forge.PullRequest) bool { return pr.URL == r.URL }) {
+				declined[r.Version] = r.URL
+			}
+		}
+	}
+	for _, pr := range slices.Backward(closed) {
+		for _, v := range stampOf(pr.Body).Versions {
+			if !pr.Merged {
+				declined[v] = pr.URL
+			}
+		}
+	}
+	return declined
+}
+
+var stampPattern = regexp.MustCompile(`\s*<!-- tagtide:v1 ([A-Za-z0-9+/=]+) -->`)
+
+// stampOf returns a body's last stamp, which is zero if it has none.
+func stampOf(body string) stamp {
+	var s stamp
+	if found := stampPattern.FindAllStringSubmatch(body, -1); found != nil {
+		data, err := base64.StdEncoding.DecodeString(found[len(found)-1][1])
+		if err != nil || json.Unmarshal(data, &s) != nil {
+			return stamp{}
+		}
+	}
+	return s
+}
+
+// on returns body with s as its only stamp.
+func (s stamp) on(body string) string {
+	data, _ := json.Marshal(s) // it holds only strings and numbers
+	return fmt.Sprintf("%s\n\n<!-- tagtide:v1 %s -->", stampPattern.ReplaceAllString(body, ""), base64.StdEncoding.EncodeToString(data))
+}

@@ -1,0 +1,63 @@
+package gitops
+
+import (
+	"context"
+	"errors"
+	"reflect"
+
+	"github.com/tagtide/tagtide/api/v1alpha1"
+	"github.com/tagtide/tagtide/internal/objects"
+)
+
+// Restrictions returns the objects in one file that keep versions out of Git, as they
+// are written. An error means that the file may hold more of them.
+func Restrictions(ctx context.Context, name string, data []byte, namespace string) ([]objects.Entry, error) {
+	t := &tree{Options: &Options{Namespace: namespace}, ctx: ctx, given: name}
+	f := &file{path: name, name: name}
+	t.parse(f, asText(data), loadedKinds)
+
+	var entries []objects.Entry
+	doubts := []error{t.stopped()}
+	for _, fault := range f.faults {
+		if fault.mayHideGate {
+			doubts = append(doubts, errors.New(fault.String()))
+		}
+	}
+	for _, d := range f.documents {
+		if !d.isGate() || d.plain == nil {
+			continue
+		}
+		entries = append(entries, *d.plain)
+		faults, _ := errors.AsType[objects.Faults](d.plain.Err)
+		for _, fault := range faults {
+			if d.kind == objects.Block && blockageOf(fault) == blocksCommits {
+				doubts = append(doubts, errors.New(Problem{fault.Origin, fault.Reason}.String()))
+			}
+		}
+	}
+	return entries, errors.Join(doubts...)
+}
+
+// CoverNamespace makes a gate or a Block cover its whole namespace. It is for an
+// invalid one of which it is in doubt what it was meant to cover.
+func CoverNamespace(restriction objects.Object) {
+	switch obj := restriction.(type) {
+	case *v1alpha1.ImageGate:
+		obj.Spec.PolicySelector = nil
+	case *v1alpha1.Block:
+		obj.Spec.Image = ""
+		obj.Spec.Chart = nil
+	}
+}
+
+// CoverTheSame reports whether two forms of a gate or a Block name the same policies or image.
+func CoverTheSame(a, b objects.Object) bool {
+	switch a := a.(type) {
+	case *v1alpha1.ImageGate:
+		return reflect.DeepEqual(a.Spec.PolicySelector, b.(*v1alpha1.ImageGate).Spec.PolicySelector)
+	case *v1alpha1.Block:
+		other := b.(*v1alpha1.Block).Spec
+		return a.Spec.Image == other.Image && reflect.DeepEqual(a.Spec.Chart, other.Chart)
+	}
+	return true
+}

@@ -1,0 +1,185 @@
+package ledger
+
+import (
+	"context"
+	"fmt"
+	"regexp"
+	"strings"
+	"sync"
+
+	"github.com/go-git/go-git/v5/plumbing/filemode"
+
+	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/git"
+	"github.com/tagtide/tagtide/internal/objects"
+)
+
+const (
+	// maxCommits is how many commits of one branch stay in memory.
+	maxCommits = 200_000
+	// maxMerged is how many of a merged branch's commits are searched for trailers.
+	maxMerged = 200
+	// maxFileBytes is the size beyond which no marker of a file is followed.
+	maxFileBytes = 16 << 20
+	// smallFile is the size up to which parsing a file costs less than ruling it out.
+	smallFile = 8 << 10
+)
+
+// Branch identifies the history that a [Reader] reads.
+type Branch struct {
+	// URL and Login are those of the remote.
+	URL, Login string
+	// Name is empty for a tag or a commit.
+	Name string
+}
+
+// Author is whose commits count as automated.
+type Author struct {
+	Automation objects.Key
+	// Email is the automation's author address.
+	Email string
+	// listed gives the parent of each commit that an older store lists as the automation's.
+	listed map[string]string
+}
+
+// history holds what has been worked out of one branch's commits. Since it goes by
+// their hashes, it stays true when the branch is rewritten.
+type history struct {
+	mu      sync.Mutex
+	commits map[git.Hash]*commit
+	// pulled matches the subject of the merge that "git pull" makes.
+	pulled *regexp.Regexp
+}
+
+// commit is one step of a branch.
+type commit struct {
+	// Commit lacks its message.
+	git.Commit
+	// previous is where the branch stood before it, and zero at the start of history.
+	previous git.Hash
+	claims   claims
+	// edits holds what differs from previous, by path. At the start of history it is nil until it is asked for.
+	edits map[string]*edit
+	// matches says whether the claims match the diff, once that has been checked.
+	matches *bool
+}
+
+// Reader reads a branch's history for one automation. It is valid as long as its ancestry.
+type Reader struct {
+	history  *history
+	ancestry *git.Ancestry
+	author   Author
+}
+
+// Reader returns a reader that takes up what earlier ones have worked out.
+func (l *Ledger) Reader(branch Branch, ancestry *git.Ancestry, author Author) *Reader {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	h, known := l.histories.Get(branch)
+	if !known {
+		name := regexp.QuoteMeta(branch.Name)
+		h = &history{pulled: regexp.MustCompile(`^Merge (branch '` + name + `' of |remote-tracking branch '[^/']+/` + name + `')`)}
+		l.histories.Add(branch, h)
+	}
+	return &Reader{history: h, ancestry: ancestry, author: author}
+}
+
+// lock makes the caller the history's only reader, until it calls the result.
+func (r *Reader) lock() (unlock func()) {
+	r.history.mu.Lock()
+	if r.history.commits == nil || len(r.history.commits) > maxCommits {
+		r.history.commits = map[git.Hash]*commit{}
+	}
+	return r.history.mu.Unlock
+}
+
+// commit returns a commit that the ancestry holds, with its edits.
+func (r *Reader) commit(ctx context.Context, h git.Hash) (*commit, error) {
+	if c := r.history.commits[h]; c != nil {
+		return c, nil
+	}
+	read, found, err := r.ancestry.Commit(ctx, h)
+	if err != nil {
+		return nil, err
+	}
+	if !found {
+		return nil, fmt.Errorf("%s has no commit %s", r.ancestry.Repo, h)
+	}
+	c := &commit{Commit: read}
+	c.Message = ""
+	c.claims.add(read.Message)
+	if err := r.link(ctx, c, read.Message); err != nil {
+		return nil, err
+	}
+	r.history.commits[h] = c
+	return c, nil
+}
+
+// link finds where the branch stood before c, and what c changed.
+func (r *Reader) link(ctx context.Context, c *commit, message string) error {
+	if len(c.Parents) == 0 {
+		return nil
+	}
+	mainline, merged := c.Parents[0], c.Parents[1:]
+	// "git pull" merges the branch into someone's own commits, so there it is the second parent.
+	if len(merged) == 1 && r.history.pulled.MatchString(message) {
+		mainline, merged = merged[0], c.Parents[:1]
+	}
+	previous, found, err := r.ancestry.Commit(ctx, mainline)
+	if !found {
+		return err
+	}
+	c.previous = mainline
+	if c.edits, err = r.editsBetween(ctx, previous.Tree, c.Tree); err != nil {
+		return err
+	}
+	if len(merged) == 1 {
+		return r.addMergedClaims(ctx, c, merged[0])
+	}
+	return nil
+}
+
+// addMergedClaims lets a merge speak with the trailers of the commits that it brings.
+func (r *Reader) addMergedClaims(ctx context.Context, merge *commit, h git.Hash) error {
+	for range maxMerged {
+		c, found, err := r.ancestry.Commit(ctx, h)
+		if !found || h == merge.previous {
+			return err
+		}
+		// A merge of the base into the branch has none, and may have them behind it.
+		hasTrailers := strings.Contains(c.Message, automationKey) || strings.Contains(c.Message, PersonKey)
+		if !hasTrailers && len(c.Parents) < 2 {
+			return nil
+		}
+		merge.claims.add(c.Message)
+		if len(c.Parents) == 0 || strings.Contains(c.Message, PersonKey) {
+			return nil
+		}
+		h = c.Parents[0]
+	}
+	return nil
+}
+
+func (r *Reader) editsBetween(ctx context.Context, oldTree, newTree git.Hash) (map[string]*edit, error) {
+	differences, err := r.ancestry.Repo.Diff(ctx, oldTree, newTree)
+	if err != nil {
+		return nil, err
+	}
+	edits := make(map[string]*edit, len(differences))
+	for _, d := range differences {
+		e := &edit{path: d.Path, modeChanged: d.OldMode != d.NewMode}
+		if marker.Handles(d.Path, true) {
+			e.old, e.new = regular(d.Old, d.OldMode), regular(d.New, d.NewMode)
+		}
+		edits[d.Path] = e
+	}
+	return edits, nil
+}
+
+// regular returns zero for a link or a submodule.
+func regular(h git.Hash, mode filemode.FileMode) git.Hash {
+	if mode != filemode.Regular && mode != filemode.Executable {
+		return git.Hash{}
+	}
+	return h
+}

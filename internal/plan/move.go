@@ -1,0 +1,115 @@
+package plan
+
+import (
+	"slices"
+
+	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/ledger"
+	"github.com/tagtide/tagtide/reason"
+)
+
+// Move is a change to one group of markers. Beside its own fields it has the File,
+// Policy, Group and From of the group, and the methods Now, Path and History.
+type Move struct {
+	*site
+	// To is the reference to write, and Choice says what it has passed.
+	To     marker.Ref
+	Choice choose.Choice
+	// OffBlock says that From is blocked.
+	OffBlock bool
+}
+
+func (s *site) moveTo(c choose.Choice) *Move { return &Move{site: s, To: s.refOf(c), Choice: c} }
+
+// Change returns the move as the ledger will read it from the commit.
+func (m *Move) Change() ledger.Change {
+	return ledger.Change{Place: m.Place, Line: m.Group.Markers[0].Line, From: m.Group.Current, To: m.written(m.To)}
+}
+
+// Trailers returns what the gates found, as lines for the end of a commit message.
+func (m *Move) Trailers() []string {
+	if m.Policy == nil || m.Policy.Choice == nil || m.Policy.Choice.Tag != m.Choice.Tag {
+		return m.Choice.Trailers()
+	}
+	return m.Policy.Trailers()
+}
+
+// isOfSameImage reports whether From is a version of the policy's image, so that it can be ranked.
+func (m *Move) isOfSameImage() bool { return m.Policy.mayBeImage(m.From.Name) }
+
+func (m *Move) keepsTag() bool { return m.isOfSameImage() && m.From.Tag == m.To.Tag }
+
+// try returns the decision for a move: to make it, or why not.
+func (s *site) try(m *Move) marker.Decision {
+	if why, failed := m.pin(); failed {
+		return held(why)
+	}
+	if s.written(m.To) == s.Group.Current {
+		return m.decision()
+	}
+	for _, hold := range slices.Concat(holds, s.maker.Holds, []Hold{gatesAgain}) {
+		if s.waiting {
+			return held(reason.Reason{})
+		}
+		if why, isHeld := hold(m); isHeld {
+			return held(why)
+		}
+	}
+	s.move = m
+	return m.decision()
+}
+
+// pin finds a digest for a pinned reference whose policy reflects none.
+func (m *Move) pin() (why reason.Reason, failed bool) {
+	switch {
+	case !m.Group.Pinned || m.To.Digest != "":
+	case m.keepsTag() && m.From.Digest != "" && !m.OffBlock:
+		m.To.Digest = m.From.Digest
+	case m.Choice.Checked != "":
+		m.To.Digest = m.Choice.Checked
+	default:
+		answer, _ := m.ask(DigestOf, m.To.Tag, "")
+		if answer.Err != nil {
+			return m.couldNot("resolve the digest of "+m.To.Tag+" for a pinned reference", answer.Err), true
+		}
+		m.To.Digest = answer.Digest
+	}
+	return reason.Reason{}, false
+}
+
+// decision warns of a verified tag that goes without its digest.
+func (m *Move) decision() marker.Decision {
+	d := marker.Decision{To: m.To}
+	if m.Choice.Verified() && m.marksVersion() && !m.Group.CarriesDigest {
+		fix := "use a whole reference or :tag@digest, or add a :digest marker"
+		if m.Group.Kind == marker.Chart {
+			fix = "a chart version cannot carry one, so keep the repository's versions immutable"
+		}
+		d.Reason = reason.Reason{Code: reason.Unpinned, Message: m.To.Tag + " is verified, but unpinned: it is written without its digest", Fix: fix}
+	}
+	return d
+}
+
+// gatesAgain is the last hold, since it asks the registry: a gated choice must still be
+// under the same keys and, where it is written without its digest, still have that.
+func gatesAgain(m *Move) (reason.Reason, bool) {
+	if len(m.Choice.Gates) == 0 {
+		return reason.Reason{}, false
+	}
+	digest := ""
+	if m.written(m.To).Digest == "" && m.marksVersion() {
+		digest = m.Choice.Checked
+	}
+	answer, _ := m.ask(StillPasses, m.To.Tag, digest)
+	if answer.Err != nil {
+		return m.couldNot("check "+m.Policy.Name+":"+m.To.Tag+" again before the push", answer.Err), true
+	}
+	if answer.refuses() {
+		m.maker.Unsettled[m.Policy.Key] = true
+	}
+	if answer.Refusal.Code == reason.TagMoved {
+		m.fail(answer.Refusal.Err(nil))
+	}
+	return answer.Refusal, answer.refuses()
+}

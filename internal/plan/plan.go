@@ -1,0 +1,191 @@
+// Package plan makes all the decisions for one commit, as a value: the fate of each
+// marker, with its reason. It does no I/O. Where it lacks a fact, the plan says
+// which, and the caller finds that out and makes the plan again.
+//
+// A rule about when a version may stand somewhere is a [Hold]. See holds.go.
+package plan
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/ledger"
+	"github.com/tagtide/tagtide/internal/objects"
+)
+
+// Input is all that a plan is made from.
+type Input struct {
+	// Files are those whose markers are to be decided.
+	Files []*marker.File
+	// Root is the way from the repository's root to where the files are named from.
+	Root string
+	// Unwritable holds markers that an edit has failed to move, with the reason.
+	Unwritable []marker.Outcome
+	// Skip returns the decision for markers that are not this plan's to move.
+	Skip func(ledger.Place) (_ marker.Decision, skip bool)
+	// Policy must give the same answer for a key each time.
+	Policy func(objects.Key) *Policy
+	Blocks Blocks
+	// Holds are asked beside those that every plan has.
+	Holds []Hold
+	Now   time.Time
+
+	// Answers and Pasts hold what earlier plans have asked for. Pasts is nil where there is no Git.
+	Answers Answers
+	Pasts   *ledger.Pasts
+	// RulesLag says that objects arrive later than the commits that change them, as in a cluster.
+	RulesLag bool
+
+	// Proposed holds what open pull requests change.
+	Proposed map[ledger.Place]ledger.Change
+	// Base is set where Files are a push branch's. It returns the fates of a
+	// file's markers on the branch that is checked out.
+	Base func(file string) []marker.Outcome
+}
+
+// Plan is every marker's fate. It holds only if it is [Plan.Complete].
+type Plan struct {
+	// Moves holds the values that change, by file and line.
+	Moves []*Move
+	// Gone holds the values that stay although upstream has lost them.
+	Gone []Gone
+	// Admitted holds, where rules lag, the values that stay and that their policies admit but never chose.
+	Admitted []Version
+	// Unsettled holds the policies whose markers may fare otherwise with no change to the policy or to Git.
+	Unsettled map[objects.Key]bool
+	// Next is when the first hold ends by itself, or zero.
+	Next time.Time
+
+	// Questions and Unread are what it lacks: answers, and the pasts of places.
+	Questions map[Question]bool
+	Unread    map[ledger.Place]bool
+
+	decisions map[reading]marker.Decision
+	failures  map[objects.Key]error
+}
+
+// Version is a tag of a policy's image or chart.
+type Version struct {
+	Policy objects.Key
+	Tag    string
+}
+
+// A spot is where a group of markers starts.
+type spot struct {
+	file string
+	line int
+}
+
+func spotOf(file string, g *marker.Group) spot { return spot{file, g.Markers[0].Line} }
+
+// A reading is one thing that a group says. A group whose markers disagree has several.
+type reading struct {
+	spot
+	current marker.Ref
+}
+
+// Make decides the fate of every marker in the input's files.
+func Make(in Input) *Plan {
+	m := newMaker(in)
+	for _, f := range in.Files {
+		m.addFile(f)
+	}
+	m.tieDigests()
+	for _, s := range m.sites {
+		if s.fate == marker.Updated {
+			m.Moves = append(m.Moves, s.move)
+		} else {
+			s.watchStandingValue()
+		}
+	}
+	return m.Plan
+}
+
+// Complete reports whether the plan lacks nothing.
+func (p *Plan) Complete() bool { return len(p.Questions)+len(p.Unread) == 0 }
+
+// Decide returns the plan's decision for a group, in the form that package
+// automation asks for. A group of a file that the plan was not made for stays.
+func (p *Plan) Decide(_ context.Context, file string, g marker.Group) marker.Decision {
+	if d, planned := p.decisions[reading{spotOf(file, &g), g.Current}]; planned {
+		return d
+	}
+	return marker.Decision{State: marker.Held}
+}
+
+// Failure is a look-up for a policy that failed.
+type Failure struct {
+	Policy objects.Key
+	Err    error
+}
+
+func (f Failure) Error() string { return f.Policy.String() + ": " + f.Err.Error() }
+func (f Failure) Unwrap() error { return f.Err }
+
+// Failures returns one for each policy that had any. Their markers are held, so the
+// plan should be made again later.
+func (p *Plan) Failures() []Failure {
+	var failures []Failure
+	for _, policy := range slices.SortedFunc(maps.Keys(p.failures), objects.Key.Compare) {
+		failures = append(failures, Failure{policy, p.failures[policy]})
+	}
+	return failures
+}
+
+// maker fills in one plan.
+type maker struct {
+	Input
+	*Plan
+	unwritable map[spot]marker.Outcome
+	// sites holds every group, by file and line.
+	sites []*site
+}
+
+func newMaker(in Input) *maker {
+	m := &maker{Input: in, unwritable: map[spot]marker.Outcome{}, Plan: &Plan{
+		Unsettled: map[objects.Key]bool{}, Questions: map[Question]bool{}, Unread: map[ledger.Place]bool{},
+		decisions: map[reading]marker.Decision{}, failures: map[objects.Key]error{},
+	}}
+	for _, o := range in.Unwritable {
+		m.unwritable[spot{o.File, o.Line}] = o
+	}
+	return m
+}
+
+// addFile decides a file's groups. The marker package has the last word on each:
+// it holds what is marked so, or cannot be written.
+func (m *maker) addFile(f *marker.File) {
+	byLine := make(map[int]*site, len(f.Groups))
+	outcomes := f.Plan(func(g marker.Group) marker.Decision {
+		s := m.newSite(f.Path, &g)
+		d := s.decide()
+		m.decisions[reading{spotOf(f.Path, &g), g.Current}] = d
+		if first := byLine[g.Markers[0].Line]; first != nil {
+			// Another reading of the same group may be the only one that moves.
+			if first.move == nil && s.move != nil {
+				first.move = s.move
+				first.move.Group = first.Group
+			}
+			return d
+		}
+		m.sites = append(m.sites, s)
+		for i := range g.Markers {
+			byLine[g.Markers[i].Line] = s
+		}
+		return d
+	}).Outcomes
+	for _, o := range outcomes {
+		if s := byLine[o.Line]; s != nil && s.fate != marker.Updated {
+			s.fate, s.why = o.State, o.Reason
+		}
+	}
+	for _, s := range byLine {
+		if s.fate == marker.Updated && s.move == nil {
+			// Only the spelling changes, as from a null or between "+" and "_".
+			s.move = s.moveTo(s.choiceOf(s.Group.Current))
+		}
+	}
+}

@@ -1,0 +1,81 @@
+package plan
+
+import (
+	"errors"
+
+	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/reason"
+	"github.com/tagtide/tagtide/registry"
+)
+
+// Question is something that a plan needs to know, and that takes the network to find out.
+type Question struct {
+	Asks   Asking
+	Policy objects.Key
+	Tag    string
+	Digest string
+}
+
+// Asking is a kind of question.
+type Asking int
+
+// The kinds of question.
+const (
+	// DigestOf asks for the digest that the tag has now.
+	DigestOf Asking = iota
+	// Vet asks what choice the policy would make of the tag, or why its gates refuse it.
+	// With a digest, it asks about that one, whatever the tag has now.
+	Vet
+	// StillPasses asks, just before a gated choice is written, whether the gates' keys are
+	// those that it was made under. With a digest, it also asks whether the tag still has that.
+	StillPasses
+	// WasAdmitted asks whether the policy has been seen to admit the tag while that stood in Git.
+	WasAdmitted
+)
+
+// Answer is the answer to a [Question].
+type Answer struct {
+	// Digest answers DigestOf, and Choice answers Vet.
+	Digest string
+	Choice *choose.Choice
+	// Refusal has a code if the answer is no.
+	Refusal reason.Reason
+	// Err says that there is no answer to be had. For DigestOf it may say that there is no such tag.
+	Err error
+}
+
+// Answers holds the answers so far.
+type Answers map[Question]Answer
+
+func (a Answer) refuses() bool { return a.Refusal.Code != "" }
+
+func (a Answer) saysAbsent() bool {
+	return errors.Is(a.Err, registry.ErrNotFound) || errors.Is(a.Err, choose.ErrNotListed)
+}
+
+// ask returns an answer about the site's policy. If there is none yet, it notes the
+// question, and the site's decision does not count.
+func (s *site) ask(asks Asking, tag, digest string) (_ Answer, known bool) {
+	q := Question{Asks: asks, Policy: s.Policy.Key, Tag: tag, Digest: digest}
+	answer, known := s.maker.Answers[q]
+	if !known {
+		s.maker.Questions[q] = true
+		s.waiting = true
+	}
+	return answer, known
+}
+
+// couldNot returns the reason for holding a value after a look-up has failed.
+func (s *site) couldNot(what string, err error) reason.Reason {
+	why := reason.New(reason.CouldNotCheck, "could not %s: %v", what, err)
+	s.fail(why.Err(err))
+	return why
+}
+
+func (s *site) fail(err error) {
+	if s.maker.failures[s.Policy.Key] == nil {
+		s.maker.failures[s.Policy.Key] = err
+	}
+	s.maker.Unsettled[s.Policy.Key] = true
+}

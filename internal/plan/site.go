@@ -1,0 +1,214 @@
+package plan
+
+import (
+	"cmp"
+	"iter"
+	"path"
+	"slices"
+	"time"
+
+	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/choose"
+	"github.com/tagtide/tagtide/internal/ledger"
+	"github.com/tagtide/tagtide/reason"
+)
+
+// A site is one group of markers while it is being decided.
+type site struct {
+	File string
+	// Place is File with the key of the policy.
+	Place ledger.Place
+	// Policy is nil for markers that are not the plan's to move.
+	Policy *Policy
+	Group  *marker.Group
+	// From is what the group says now, with the tag of a bare digest where that is known.
+	From marker.Ref
+
+	maker *maker
+	// waiting says that a fact is missing.
+	waiting bool
+	// doubt is why the search for a version that is not blocked has to end.
+	doubt reason.Reason
+	// move is the change that was decided, if any. Fate and why are the marker package's last word.
+	move *Move
+	fate marker.State
+	why  reason.Reason
+}
+
+func (m *maker) newSite(file string, g *marker.Group) *site {
+	place := ledger.Place{File: file, Policy: ledger.PolicyOf(g.Kind, g.Namespace, g.Policy)}
+	return &site{File: file, Place: place, Group: g, From: g.Current, maker: m}
+}
+
+// Now is the time of the plan.
+func (s *site) Now() time.Time { return s.maker.Now }
+
+// Path is the file's path from the repository's root.
+func (s *site) Path() string {
+	if s.maker.Root == "" {
+		return s.File
+	}
+	return path.Join(s.maker.Root, s.File)
+}
+
+// History yields the changes that brought the place to its values, the newest first.
+// Read no further than you need: each step may cost a fetch.
+func (s *site) History() iter.Seq[ledger.Change] {
+	return func(yield func(ledger.Change) bool) {
+		if s.maker.Pasts == nil {
+			return
+		}
+		past := s.maker.Pasts.Of(s.Place)
+		for _, change := range past.Changes {
+			if !yield(change) {
+				return
+			}
+		}
+		if !past.Complete {
+			s.maker.Unread[s.Place] = true
+			s.waiting = true
+		}
+	}
+}
+
+// setByPerson reports whether the present value is a person's work.
+func (s *site) setByPerson() bool {
+	if s.maker.Pasts == nil {
+		return !slices.Contains(s.Policy.Chosen, s.From.Tag)
+	}
+	for change := range s.History() {
+		if change.To == s.Group.Current {
+			return !change.Automated
+		}
+	}
+	return true
+}
+
+func (s *site) marks(parts ...marker.Part) bool {
+	return slices.ContainsFunc(s.Group.Markers, func(m marker.Marker) bool { return slices.Contains(parts, m.Part) })
+}
+
+func (s *site) marksTag() bool     { return s.marks(marker.Whole, marker.Tag, marker.TagDigest) }
+func (s *site) marksVersion() bool { return s.marksTag() || s.marks(marker.Digest) }
+
+// written returns what the group will say once it has been given ref.
+func (s *site) written(ref marker.Ref) marker.Ref {
+	if s.Group.Kind == marker.Chart || !s.marks(marker.Whole, marker.Name) {
+		ref.Name = ""
+	}
+	if !s.marksTag() {
+		ref.Tag = ""
+	}
+	if !s.Group.CarriesDigest {
+		ref.Digest = ""
+	}
+	return ref
+}
+
+func held(why reason.Reason) marker.Decision { return marker.Decision{State: marker.Held, Reason: why} }
+
+func (s *site) decide() marker.Decision {
+	d, skipped := s.maker.Skip(s.Place)
+	if !skipped {
+		s.Policy = s.maker.Policy(s.Place.Policy)
+		d = s.decideOwn()
+	}
+	if s.maker.Base != nil && s.move == nil {
+		d = s.retract(d)
+	}
+	if s.waiting {
+		s.move = nil
+		return held(reason.Reason{})
+	}
+	if until := d.Reason.Until; d.State == marker.Held && !until.IsZero() {
+		s.maker.Unsettled[s.Place.Policy] = true
+		if s.maker.Next.IsZero() || until.Before(s.maker.Next) {
+			s.maker.Next = until
+		}
+	}
+	return d
+}
+
+// decideOwn decides a group that is the plan's to move.
+func (s *site) decideOwn() marker.Decision {
+	p := s.Policy
+	for i := range s.Group.Markers {
+		if o, stuck := s.maker.unwritable[spot{s.File, s.Group.Markers[i].Line}]; stuck {
+			return held(o.Reason)
+		}
+	}
+	if p.Choice == nil {
+		// What keeps the policy from a choice may end with no news of it.
+		s.maker.Unsettled[p.Key] = true
+	}
+	// The marker package holds such a group, unless it has the choice already.
+	if s.Group.Hold || s.Group.Refusal.Code != "" {
+		if p.Choice == nil {
+			return held(p.Reason)
+		}
+		return marker.Decision{To: s.refOf(*p.Choice)}
+	}
+	if d, kept := s.keepProposal(); kept {
+		return d
+	}
+	if p.Rule == nil {
+		return held(p.Reason)
+	}
+	if err := s.rankBareDigest(); err != nil {
+		return held(s.couldNot("tell which tag has the digest "+s.From.Digest, err))
+	}
+	if why, blocked := s.currentBlocked(); blocked {
+		return s.moveOffBlock(why)
+	}
+	if p.Choice == nil {
+		return held(p.Reason)
+	}
+	if why, blocked := s.choiceBlocked(*p.Choice); blocked {
+		return s.moveToBestUnblocked(why)
+	}
+	return s.try(s.moveTo(*p.Choice))
+}
+
+// rankBareDigest gives a digest with no tag its place in the ranking, as far as that can
+// be known: it looks among the past choices and the held tags above the choice.
+func (s *site) rankBareDigest() error {
+	p := s.Policy
+	isBare := s.From.Tag == "" && s.From.Digest != "" && p.mayBeImage(s.From.Name)
+	if !isBare || p.Choice == nil || s.From.Digest == p.Choice.Digest {
+		return nil
+	}
+	tags := slices.Clone(p.Chosen)
+	for _, h := range p.Held {
+		tags = append(tags, h.Tag)
+	}
+	for _, tag := range tags {
+		if p.Rule.Compare(tag, p.Choice.Tag) <= 0 || !p.Rule.Admits(tag) {
+			continue
+		}
+		answer, _ := s.ask(DigestOf, tag, "")
+		if answer.Err != nil && !answer.saysAbsent() {
+			return answer.Err
+		}
+		if answer.Digest == s.From.Digest {
+			s.From.Tag = tag
+			return nil
+		}
+	}
+	return nil
+}
+
+func (s *site) refOf(c choose.Choice) marker.Ref {
+	if s.Group.Kind == marker.Chart {
+		return marker.Ref{Tag: c.Tag}
+	}
+	return marker.Ref{Name: c.Name, Tag: c.Tag, Digest: c.Digest}
+}
+
+// choiceOf makes a choice, with no evidence, of a value that stands or stood in Git.
+func (s *site) choiceOf(ref marker.Ref) choose.Choice {
+	c := choose.Choice{Name: ref.Name, Tag: ref.Tag, Digest: ref.Digest}
+	if s.Policy != nil {
+		c.Name = cmp.Or(c.Name, s.Policy.Name)
+	}
+	return c
+}
