@@ -1,5 +1,5 @@
 # Prometheus rules for tagtide. For the Prometheus Operator, put "groups" under
-# the spec of a PrometheusRule. docs/operations.md describes the metrics.
+# the spec of a PrometheusRule. docs/reference/operations.md describes the metrics.
 groups:
   - name: tagtide
     rules:

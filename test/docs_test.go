@@ -43,7 +43,7 @@ func readPage(t *testing.T, path string) page {
 }
 
 func manual(t *testing.T) (pages []page) {
-	for _, pattern := range []string{"../*.md", "../*/*.md"} {
+	for _, pattern := range []string{"../*.md", "../*/*.md", "../docs/*/*.md"} {
 		paths, err := filepath.Glob(pattern)
 		if err != nil || len(paths) == 0 {
 			t.Fatalf("no pages match %s: %v", pattern, err)

@@ -16,7 +16,7 @@ import (
 	"github.com/tagtide/tagtide/test/harness"
 )
 
-// The tests of docs/limits.md. Each input is just past a limit, or far past it
+// The tests of docs/reference/limits.md. Each input is just past a limit, or far past it
 // and small on the wire.
 
 const (

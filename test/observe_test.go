@@ -64,7 +64,7 @@ func TestMetricsAndLogs(t *testing.T) {
 	}
 
 	t.Run("the alerts and the manual name what is served", func(t *testing.T) {
-		names, manual := regexp.MustCompile(`\b(tagtide|gotk)_\w+`), readText(t, "../docs/operations.md")
+		names, manual := regexp.MustCompile(`\b(tagtide|gotk)_\w+`), readText(t, "../docs/reference/operations.md")
 		for _, name := range names.FindAllString(readText(t, "../examples/alerts.yaml")+manual, -1) {
 			if families[strings.TrimSuffix(name, "_bucket")] == nil {
 				t.Errorf("%s is not served", name)
@@ -72,7 +72,7 @@ func TestMetricsAndLogs(t *testing.T) {
 		}
 		for name := range families {
 			if names.MatchString(name) && !strings.Contains(manual, "`"+name+"`") {
-				t.Errorf("docs/operations.md lacks %s", name)
+				t.Errorf("docs/reference/operations.md lacks %s", name)
 			}
 		}
 	})

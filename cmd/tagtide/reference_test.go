@@ -21,7 +21,7 @@ Each flag has a variable: ` + "`--dry-run` is `TAGTIDE_DRY_RUN`" + `. In a varia
 |---|---|
 `
 
-// TestGeneratedReference keeps docs/commands.md in step. A flag is listed once,
+// TestGeneratedReference keeps docs/reference/commands.md in step. A flag is listed once,
 // under all the commands that share it.
 func TestGeneratedReference(t *testing.T) {
 	page, cell := referenceHead, strings.NewReplacer("|", `\|`).Replace
@@ -57,5 +57,5 @@ func TestGeneratedReference(t *testing.T) {
 	for _, title := range titles {
 		page += "\n## Flags of " + title + "\n\n| Flag | Meaning |\n|---|---|\n" + tables[title]
 	}
-	compare(t, "../../docs/commands.md", page)
+	compare(t, "../../docs/reference/commands.md", page)
 }

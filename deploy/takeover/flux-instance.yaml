@@ -1,5 +1,5 @@
 # For Flux Operator: add these patches to your FluxInstance. Leave the controllers
-# in spec.components, which also selects the CRDs. See docs/from-flux.md.
+# in spec.components, which also selects the CRDs. See docs/guides/from-flux.md.
 apiVersion: fluxcd.controlplane.io/v1
 kind: FluxInstance
 metadata:

@@ -1,6 +1,6 @@
 # For a Flux that "flux bootstrap" installed: add these patches to the cluster's
 # flux-system/kustomization.yaml. They stop the controllers and leave their CRDs,
-# accounts and settings in place. See docs/from-flux.md.
+# accounts and settings in place. See docs/guides/from-flux.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
