@@ -116,9 +116,17 @@ func updatedIn(outcomes []marker.Outcome) (updated []marker.Outcome) {
 func (r Result) Diff() string {
 	var diff strings.Builder
 	for _, e := range r.edits {
-		diff.WriteString(udiff.Unified("a/"+e.Path, "b/"+e.Path, string(e.Old), string(e.New)))
+		diff.WriteString(udiff.Unified(diffLabel("a/"+e.Path, e.Old), diffLabel("b/"+e.Path, e.New), string(e.Old), string(e.New)))
 	}
 	return diff.String()
+}
+
+// diffLabel names a file that is absent as Git does.
+func diffLabel(path string, content []byte) string {
+	if content == nil {
+		return "/dev/null"
+	}
+	return path
 }
 
 type branchKey struct{ repository, branch string }

@@ -58,7 +58,7 @@ func (r *run) edit(ctx context.Context, start *work, known **look, survey Survey
 		}
 		if !reachesFurther && !someUnwritable {
 			*known = e.root
-			return e.work, nil
+			return e.work, e.addWholeFiles(ctx)
 		}
 	}
 }

@@ -3,6 +3,7 @@ package automation
 import (
 	"cmp"
 	"context"
+	"net/mail"
 	"path"
 	"strings"
 
@@ -33,8 +34,14 @@ type Job struct {
 	// answer differently. It may be left empty.
 	Memo Memo
 
+	// Files holds whole files to commit beside the values, by their paths from the
+	// repository's root. Nil content deletes a file. None may hold markers that move.
+	Files map[string][]byte
+
 	// AuthorName and AuthorEmail are the committer's too. An empty name selects "tagtide".
 	AuthorName, AuthorEmail string
+	// OnBehalfOf, if set, is the commit's author, and leaves those two to the committer.
+	OnBehalfOf *mail.Address
 	// Message, if set, writes the commit message in place of standard, which lists
 	// the changes. Its error ends the run.
 	Message func(updated []marker.Outcome, standard string) (string, error)
@@ -112,6 +119,10 @@ func (j Job) settings() (settings, error) {
 	case j.AuthorEmail == "" || strings.ContainsAny(j.AuthorName+j.AuthorEmail, "<>\r\n\x00"):
 		return invalid(reason.New(reason.InvalidAutomation, "the author %q with email %q cannot be written in a commit", j.AuthorName, j.AuthorEmail).
 			WithFix("give git.commit.author an email, and no angle brackets or line breaks"))
+	}
+	if person := j.OnBehalfOf; person != nil && strings.ContainsAny(person.Name+person.Address, "<>\r\n\x00") {
+		return invalid(reason.New(reason.InvalidAutomation, "the author %q with email %q cannot be written in a commit",
+			person.Name, person.Address))
 	}
 	for key, value := range j.PushOptions {
 		if strings.ContainsAny(key+value, "\n\x00") || len(key+value) > 65000 {

@@ -84,6 +84,10 @@ func (r *run) draft(w *work) (*git.Draft, error) {
 		Parent: w.parent, Files: make(map[string][]byte, len(w.edits)),
 		Name: cmp.Or(r.AuthorName, "tagtide"), Email: r.AuthorEmail, When: time.Now(), Message: r.result.Message,
 	}
+	if person := r.OnBehalfOf; person != nil {
+		change.CommitterName, change.CommitterEmail = change.Name, change.Email
+		change.Name, change.Email = person.Name, person.Address
+	}
 	for _, e := range w.edits {
 		change.Files[e.Path] = e.New
 	}

@@ -25,6 +25,8 @@ type Commit struct {
 	Author, Email string
 	Time          time.Time
 	Message       string
+
+	Committer, CommitterEmail string
 }
 
 // Ancestry reads the history behind some revisions, and fetches more of it when
@@ -81,6 +83,7 @@ func (a *Ancestry) Commit(ctx context.Context, h Hash) (_ Commit, found bool, er
 	return Commit{
 		Hash: h, Tree: c.TreeHash, Parents: c.ParentHashes,
 		Author: c.Author.Name, Email: c.Author.Email, Time: c.Committer.When, Message: c.Message,
+		Committer: c.Committer.Name, CommitterEmail: c.Committer.Email,
 	}, true, nil
 }
 

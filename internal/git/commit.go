@@ -6,6 +6,8 @@ import (
 	"crypto/sha1"
 	"encoding/binary"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -18,13 +20,15 @@ import (
 // Change describes a commit.
 type Change struct {
 	Parent Hash
-	// Files maps the paths of regular files in Parent to their new content.
+	// Files maps the paths of regular files to their new content. One that Parent
+	// lacks is added, and nil deletes one.
 	Files map[string][]byte
-	// Name and Email are the author's and the committer's. They must not hold
-	// angle brackets or line breaks.
-	Name, Email string
-	When        time.Time
-	Message     string
+	// Name and Email are the author's, and the committer's unless CommitterEmail
+	// is set. None may hold angle brackets or line breaks.
+	Name, Email                   string
+	CommitterName, CommitterEmail string
+	When                          time.Time
+	Message                       string
 	// Sign, if set, returns an armored signature of the unsigned commit.
 	Sign func([]byte) ([]byte, error)
 }
@@ -65,8 +69,15 @@ func (r *Repo) Draft(c Change) (*Draft, error) {
 	if err != nil {
 		return nil, err
 	}
-	who := fmt.Sprintf("%s <%s> %d %s", c.Name, c.Email, c.When.Unix(), c.When.Format("-0700"))
-	header := fmt.Sprintf("tree %s\nparent %s\nauthor %s\ncommitter %s\n", root, c.Parent, who, who)
+	if root.IsZero() {
+		root = d.add(draftObject{kind: plumbing.TreeObject})
+	}
+	author := identityLine(c.Name, c.Email, c.When)
+	committer := author
+	if c.CommitterEmail != "" {
+		committer = identityLine(c.CommitterName, c.CommitterEmail, c.When)
+	}
+	header := fmt.Sprintf("tree %s\nparent %s\nauthor %s\ncommitter %s\n", root, c.Parent, author, committer)
 	if c.Sign != nil {
 		signature, err := c.Sign([]byte(header + "\n" + c.Message))
 		if err != nil {
@@ -78,8 +89,13 @@ func (r *Repo) Draft(c Change) (*Draft, error) {
 	return d, nil
 }
 
-// rewrite returns the tree with files replaced. Their paths are relative to it.
-func (r *Repo) rewrite(d *Draft, tree Hash, files map[string][]byte) (Hash, error) {
+func identityLine(name, email string, when time.Time) string {
+	return fmt.Sprintf("%s <%s> %d %s", name, email, when.Unix(), when.Format("-0700"))
+}
+
+// rewrite returns the tree with files replaced, added and deleted. Their paths are
+// relative to it. A tree that is absent, or is left empty, is zero.
+func (r *Repo) rewrite(d *Draft, tree Hash, files map[string][]byte) (_ Hash, err error) {
 	below := map[string]map[string][]byte{}
 	for path, data := range files {
 		name, rest, _ := strings.Cut(path, "/")
@@ -88,36 +104,81 @@ func (r *Repo) rewrite(d *Draft, tree Hash, files map[string][]byte) (Hash, erro
 		}
 		below[name][rest] = data
 	}
-	old, err := r.Raw(tree)
-	if err != nil {
-		return Hash{}, err
+	var old []byte
+	if !tree.IsZero() {
+		if old, err = r.Raw(tree); err != nil {
+			return Hash{}, err
+		}
 	}
 	entries, err := parseTree(old)
 	if err != nil {
 		return Hash{}, err
 	}
-	data := bytes.Clone(old)
+
+	data := make([]byte, 0, len(old))
+	start := 0
+	for _, e := range withNewEntries(entries, below) {
+		// An entry keeps its mode as it was spelt.
+		var head []byte
+		if e.hashAt > 0 {
+			head = old[start:e.hashAt]
+			start = e.hashAt + len(e.Hash)
+		} else {
+			head = fmt.Appendf(nil, "%o %s\x00", uint32(e.Mode), e.Path)
+		}
+		if files := below[e.Path]; files != nil {
+			if e.Hash, err = r.rewriteEntry(d, e, files); err != nil {
+				return Hash{}, err
+			}
+		}
+		if !e.Hash.IsZero() {
+			data = append(append(data, head...), e.Hash[:]...)
+		}
+	}
+	if len(data) == 0 {
+		return Hash{}, nil
+	}
+	rewritten := draftObject{kind: plumbing.TreeObject, data: data}
+	if old != nil {
+		rewritten.old, rewritten.delta = tree, packfile.DiffDelta(old, data)
+	}
+	return d.add(rewritten), nil
+}
+
+// withNewEntries inserts an entry with no hash for each name that a tree lacks.
+func withNewEntries(entries []TreeEntry, below map[string]map[string][]byte) []TreeEntry {
+	lacking := maps.Clone(below)
 	for _, e := range entries {
-		content, isFile := below[e.Path][""]
-		switch {
-		case isFile && (e.Mode == filemode.Regular || e.Mode == filemode.Executable):
-			e.Hash, err = r.replaceBlob(d, e.Hash, content)
-		case !isFile && below[e.Path] != nil && e.Mode == filemode.Dir:
-			e.Hash, err = r.rewrite(d, e.Hash, below[e.Path])
-		default:
-			continue
-		}
-		if err != nil {
-			return Hash{}, err
-		}
-		copy(data[e.hashAt:], e.Hash[:])
-		delete(below, e.Path)
+		delete(lacking, e.Path)
 	}
-	for name := range below {
-		return Hash{}, fmt.Errorf("%q is not a regular file, or a directory of one, in %s", name, r)
+	for name, files := range lacking {
+		added := TreeEntry{Path: name, Mode: filemode.Dir}
+		if _, isFile := files[""]; isFile {
+			added.Mode = filemode.Regular
+		}
+		at, _ := slices.BinarySearchFunc(entries, sortName(added), func(e TreeEntry, name string) int {
+			return strings.Compare(sortName(e), name)
+		})
+		entries = slices.Insert(entries, at, added)
 	}
-	delta := packfile.DiffDelta(old, data)
-	return d.add(draftObject{kind: plumbing.TreeObject, data: data, old: tree, delta: delta}), nil
+	return entries
+}
+
+// rewriteEntry returns an entry's new hash. files holds its own content under "", or else the files below it.
+func (r *Repo) rewriteEntry(d *Draft, e TreeEntry, files map[string][]byte) (Hash, error) {
+	content, isFile := files[""]
+	isRegular := e.Mode == filemode.Regular || e.Mode == filemode.Executable
+	switch {
+	case !isFileName(e.Path) || isFile && !isRegular || !isFile && e.Mode != filemode.Dir:
+		return Hash{}, fmt.Errorf("%q is not a regular file, or a directory of one, in %s", e.Path, r)
+	case !isFile:
+		return r.rewrite(d, e.Hash, files)
+	case content == nil:
+		return Hash{}, nil
+	case e.Hash.IsZero():
+		return d.add(draftObject{kind: plumbing.BlobObject, data: content}), nil
+	}
+	return r.replaceBlob(d, e.Hash, content)
 }
 
 func (r *Repo) replaceBlob(d *Draft, blob Hash, data []byte) (Hash, error) {
