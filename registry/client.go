@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net/http"
@@ -33,6 +34,9 @@ type Options struct {
 	// no permission, nor do those on private addresses as long as they are sent no
 	// login. HTTPS is always tried first.
 	PlainHTTP bool
+	// Mirrors are asked in place of the registries that they replace. Login is
+	// then asked for the mirror's repository, and never for the one that it replaces.
+	Mirrors Mirrors
 }
 
 // Client talks to registries under one set of logins. It remembers how each
@@ -70,7 +74,7 @@ func New(opts Options) *Client {
 
 // Repository returns the repository as this client reaches it. It sends nothing.
 func (c *Client) Repository(repo Repository) *Remote {
-	return &Remote{client: c, repo: repo, actions: "pull"}
+	return &Remote{client: c, name: repo, repo: c.opts.Mirrors.Repository(repo), actions: "pull"}
 }
 
 func (c *Client) habitsOf(host string) habits {
@@ -90,13 +94,14 @@ func (c *Client) learn(host string, change func(*habits)) {
 // Remote is one repository in a registry.
 type Remote struct {
 	client *Client
-	repo   Repository
+	// name is what the repository is called, and repo what is asked: that, or its mirror.
+	name, repo Repository
 	// actions is the access that tokens are asked for.
 	actions string
 }
 
-// Repository returns the repository's name.
-func (r *Remote) Repository() Repository { return r.repo }
+// Repository returns the repository's name, also where a mirror is asked for it.
+func (r *Remote) Repository() Repository { return r.name }
 
 // do sends req and follows its redirects. The answer may have any status. A
 // request to the registry itself goes by the scheme that it speaks, whatever its
@@ -106,7 +111,8 @@ func (r *Remote) do(req *http.Request) (*http.Response, error) {
 	if !isAt(req.URL, host) {
 		return r.send(req, req.URL.Scheme)
 	}
-	if scheme := c.habitsOf(host).scheme; scheme != "" {
+	mirror, _ := c.opts.Mirrors.at(host)
+	if scheme := cmp.Or(mirror.scheme, c.habitsOf(host).scheme); scheme != "" {
 		return r.send(req, scheme)
 	}
 	resp, err := r.send(req, "https")
@@ -115,7 +121,7 @@ func (r *Remote) do(req *http.Request) (*http.Response, error) {
 	if err == nil || speaksHTTPS || req.Context().Err() != nil {
 		return resp, err
 	}
-	if !c.mayFallBack(host, err) {
+	if !mayFallBack(host, c.opts.PlainHTTP, err) {
 		return nil, err
 	}
 	return r.send(req, "http")
@@ -123,8 +129,8 @@ func (r *Remote) do(req *http.Request) (*http.Response, error) {
 
 // mayFallBack reports whether a failure of HTTPS leaves plain HTTP to try. A bad
 // certificate never does.
-func (c *Client) mayFallBack(host string, err error) bool {
-	if !c.opts.PlainHTTP && !isLocal(host) {
+func mayFallBack(host string, permitted bool, err error) bool {
+	if !permitted && !isLocal(host) {
 		return false
 	}
 	if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, context.DeadlineExceeded) {

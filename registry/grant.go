@@ -169,7 +169,7 @@ func (g *grant) scopes() []string {
 }
 
 func (c *Client) mayCarryLogin(to origin) bool {
-	return to.isConfidential() || c.opts.PlainHTTP
+	return to.isConfidential() || c.opts.PlainHTTP || c.opts.Mirrors.isPlain(to.host)
 }
 
 func (c *Client) likelyChallenge(at origin) challenge {

@@ -34,6 +34,11 @@ type HelmOptions struct {
 	// PassCredentials sends the login with charts that the index places on other
 	// hosts. It never follows a redirect to one, nor gives up the repository's HTTPS.
 	PassCredentials bool
+	// Mirrors are asked in place of the index and the charts that they replace. One
+	// on another host gets neither the login above nor the URL's query, but what
+	// MirrorLogin returns for its own host and path. nil is anonymous.
+	Mirrors     Mirrors
+	MirrorLogin func(context.Context, Repository) (Login, error)
 }
 
 // HelmRepository is a Helm repository served over HTTP. It is safe for concurrent use.
@@ -84,7 +89,8 @@ type IndexStamp struct {
 func (h *HelmRepository) FetchIndex(
 	ctx context.Context, known IndexStamp, maxBytes int64,
 ) (io.ReadCloser, IndexStamp, error) {
-	address := h.base.JoinPath("index.yaml")
+	folder := h.asked(h.base)
+	address := folder.JoinPath("index.yaml")
 	header := http.Header{}
 	// A date cannot tell two uploads in one second apart, so it is the last resort.
 	if known.ETag != "" {
@@ -94,7 +100,8 @@ func (h *HelmRepository) FetchIndex(
 	}
 	resp, err := h.get(ctx, address, header)
 	if errors.Is(err, ErrNotFound) {
-		err = reason.New(reason.NoSuchRepository, "there is no index.yaml at %s (404 Not Found)", h.URL()).
+		err = reason.New(reason.NoSuchRepository, "there is no index.yaml at %s (404 Not Found)",
+			transport.Redact(folder.String())).
 			WithFix("check the URL: it names the folder that holds the index").Err(nil)
 	}
 	if err != nil {
@@ -188,11 +195,19 @@ func (h *HelmRepository) resolve(listed string) (*url.URL, bool) {
 	if err != nil || listed == "" {
 		return nil, false
 	}
-	address := h.base.JoinPath("/").ResolveReference(ref)
-	if !ref.IsAbs() && ref.Host == "" {
-		address.RawQuery = cmp.Or(h.base.RawQuery, ref.RawQuery) // it may be the repository's signature
+	folder := h.asked(h.base)
+	address := folder.JoinPath("/").ResolveReference(ref)
+	isRelative := !ref.IsAbs() && ref.Host == ""
+	if isRelative {
+		address.RawQuery = cmp.Or(folder.RawQuery, ref.RawQuery) // it may be the repository's signature
 	}
-	return address, isHTTP(address)
+	if !isHTTP(address) {
+		return nil, false
+	}
+	if isRelative && folder != h.base {
+		return address, true // it is the mirror's already
+	}
+	return h.asked(address), true
 }
 
 func (h *HelmRepository) hasLogin() bool { return h.opts.Username != "" || h.opts.Password != "" }
@@ -216,10 +231,7 @@ func (h *HelmRepository) get(ctx context.Context, address *url.URL, header http.
 		return nil, withoutURL(err)
 	}
 	req.Header = header
-	if h.hasLogin() && h.maySendLogin(address) {
-		req.SetBasicAuth(h.opts.Username, h.opts.Password)
-	}
-	resp, err := follow(h.opts.Transport, req)
+	resp, err := h.send(req)
 	if err != nil || resp.StatusCode == http.StatusOK {
 		return resp, err
 	}
@@ -240,9 +252,23 @@ func (h *HelmRepository) get(ctx context.Context, address *url.URL, header http.
 	}
 }
 
+func (h *HelmRepository) send(req *http.Request) (*http.Response, error) {
+	if h.isMirror(req.URL) {
+		return h.sendToMirror(req)
+	}
+	if h.hasLogin() && h.maySendLogin(req.URL) {
+		req.SetBasicAuth(h.opts.Username, h.opts.Password)
+	}
+	return follow(h.opts.Transport, req)
+}
+
 func (h *HelmRepository) denied(address *url.URL, answer string) error {
 	shown := transport.Redact(address.String())
 	switch {
+	case h.isMirror(address):
+		return reason.New(reason.LoginRefused, "the mirror %s answers %s", shown, answer).
+			WithFix("give a login for %s in the Secret's .dockerconfigjson or, outside a cluster, with docker login",
+				address.Host).Err(ErrDenied)
 	case !h.hasLogin() || h.maySendLogin(address):
 		return denied(shown, answer, !h.hasLogin(), inSecret)
 	case h.wouldExposeLogin(address):

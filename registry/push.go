@@ -42,7 +42,7 @@ func (r *Remote) PushManifest(ctx context.Context, tag string, raw []byte) (Desc
 // writer returns the repository with the right to push. It knows the registry's
 // scheme only after a first request, so take a new one for each step.
 func (r *Remote) writer() *remote.Repository {
-	pusher := &Remote{client: r.client, repo: r.repo, actions: "pull,push"}
+	pusher := &Remote{client: r.client, name: r.name, repo: r.repo, actions: "pull,push"}
 	return r.oras(func(req *http.Request) (*http.Response, error) {
 		resp, err := pusher.do(req)
 		if err != nil {

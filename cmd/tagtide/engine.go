@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -15,6 +16,7 @@ import (
 	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/internal/support/terminal"
+	"github.com/tagtide/tagtide/registry"
 )
 
 const defaultListen = "127.0.0.1:9090"
@@ -25,6 +27,7 @@ type engineFlags struct {
 	config      app.Config
 	controllers []string
 	gitURLs     []string
+	mirrors     []string
 	yes         bool
 	// stores is set for a command that has the flags of [engineFlags.bindWriting].
 	stores bool
@@ -37,6 +40,8 @@ func (f *engineFlags) bindChoosing(flags *pflag.FlagSet) {
 	f.bind(flags)
 	flags.BoolVar(&f.config.RequireGate, "require-gate", false, "choose nothing for a policy that no ImageGate selects")
 	flags.BoolVar(&f.config.NoCrossNamespaceRefs, "no-cross-namespace-refs", false, "refuse references to objects of other namespaces")
+	flags.StringArrayVar(&f.mirrors, "registry-mirror", nil,
+		"`OLD=NEW`: ask NEW for the images and charts under OLD, and keep OLD in Git (repeatable)")
 	bindHelmLimits(flags, &f.config.Limits)
 }
 
@@ -78,6 +83,10 @@ func (f *engineFlags) resolve(g *globals) (app.Config, error) {
 	}
 	if c.Credentials.GitURLs, err = pairs("git-url", f.gitURLs); err != nil {
 		return c, err
+	}
+	c.Credentials.Mirrors, err = registry.ParseMirrors(f.mirrors)
+	if err != nil {
+		return c, fmt.Errorf("--registry-mirror, %w", err)
 	}
 	if c.Controllers, err = app.ParseControllers(f.controllers); err != nil {
 		return c, err

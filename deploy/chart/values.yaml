@@ -26,6 +26,9 @@ watch:
   # A shard's objects, such as sharding.fluxcd.io/key=shard1.
   labelSelector: ""
 noCrossNamespaceRefs: false
+# What to ask in place of a registry or Helm repository, such as
+# docker.io: mirror.example.com/hub. Git and statuses keep the first name.
+registryMirrors: {}
 # Let objects use the cloud identity of their spec.serviceAccountName. This
 # grants tagtide the right to make tokens for service accounts.
 objectWorkloadIdentity: false

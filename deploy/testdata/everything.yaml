@@ -3,6 +3,7 @@ image: {repository: registry.example.com/tagtide, tag: v1.2.3, digest: "sha256:0
 imagePullSecrets: [{name: pull}]
 watch: {labelSelector: "!sharding.fluxcd.io/key"}
 noCrossNamespaceRefs: true
+registryMirrors: {docker.io: mirror.example.com/hub}
 objectWorkloadIdentity: true
 store:
   instance: prod

@@ -65,7 +65,11 @@ func (a *App) listInterests(yield func(upstream.Interest) bool) {
 				continue
 			}
 			for _, interestOf := range controllers {
-				if interest, has := interestOf(a.Engine, e); has && !yield(interest) {
+				interest, has := interestOf(a.Engine, e)
+				if mirror, isMirrored := a.logins.MirrorOf(interest.Repository); isMirrored {
+					interest.Mirror = mirror.String()
+				}
+				if has && !yield(interest) {
 					return
 				}
 			}

@@ -119,7 +119,7 @@ func (r *Resolver) lendsHostLogins(via route) bool {
 	if !r.opts.HostLogins {
 		return false
 	}
-	isReadable := via.proxy != nil && (via.ownCA || via.insecure)
+	isReadable := via.proxy != nil && (via.ownCA || via.insecure || r.hasPlainMirror())
 	if isReadable {
 		r.notice("readable proxy", "this machine's logins are not sent through an object's proxy "+
 			"together with its CA, or without TLS: where a login is needed, name a Secret")

@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
+	"strings"
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
@@ -56,12 +57,16 @@ func (r *Resolver) HelmRepository(
 		return Helm{}, err
 	}
 	var helm Helm
+	someChart := address.Host + strings.ToLower(strings.TrimRight(address.Path, "/")) + "/chart"
+	_, isMirrored := r.MirrorOf(someChart)
 	switch plainHTTP := isOCI && spec.Insecure; {
 	case login.bytes("username") != nil:
 		helm.Registry, err = r.passwordRegistry(login, address.Host, spec.PassCredentials && !isOCI, via, plainHTTP)
+	case isPullSecret(login) && isMirrored:
+		helm.Registry, err = r.secretRegistry([]secret{login}, false, via, plainHTTP)
 	case isPullSecret(login):
 		helm.Registry, err = r.helmPullSecret(login, address.Host, via, plainHTTP)
-	case isOCI && isCloud(spec.Provider) && !login.found():
+	case isOCI && isCloud(r.providerFor(spec.Provider, someChart)) && !login.found():
 		helm.Registry, err = s.cloudRegistry(ctx, spec.Provider, "", via, plainHTTP)
 	default:
 		helm.Registry, err = r.secretRegistry(nil, !login.found(), via, plainHTTP)
@@ -74,23 +79,39 @@ func (r *Resolver) HelmRepository(
 		user, query = slowhash.Sum(r.opts.Salt(), fingerprint(user, query)), ""
 	}
 	helm.ID = fingerprint(helm.ID, user, query)
+	mirrorLogin, err := r.helmMirrorLogin(login, via)
+	if err != nil {
+		return Helm{}, err
+	}
 	helm.HTTP, err = registry.NewHelmRepository(spec.URL, registry.HelmOptions{
 		Transport: via.transport, Username: login.line("username"),
 		Password: login.line("password"), PassCredentials: spec.PassCredentials,
+		Mirrors: r.opts.Mirrors, MirrorLogin: mirrorLogin,
 	})
 	return helm, err
+}
+
+// helmMirrorLogin looks in a Secret's Docker config, since its username and password are the repository's own.
+func (r *Resolver) helmMirrorLogin(s secret, via route) (loginFunc, error) {
+	if r.opts.Mirrors.String() == "" {
+		return r.mirrorLogin(nil, via), nil
+	}
+	logins, err := parsePullSecrets([]secret{s})
+	return r.mirrorLogin(logins, via), err
 }
 
 func (r *Resolver) passwordRegistry(s secret, host string, anyHost bool, via route, plainHTTP bool) (Registry, error) {
 	login, host := registry.Login{Username: s.line("username"), Password: s.line("password")}, canonicalHost(host)
 	id := fingerprint("password", s.lastingID(r.opts.Salt()), host, strconv.FormatBool(anyHost))
 	return r.client(id, via, plainHTTP, func() (loginFunc, error) {
-		return func(_ context.Context, repo registry.Repository) (registry.Login, error) {
-			if anyHost || canonicalHost(repo.Host()) == host {
+		mirrorLogin, err := r.helmMirrorLogin(s, via.plain(plainHTTP))
+		return func(ctx context.Context, repo registry.Repository) (registry.Login, error) {
+			isPassedOn := anyHost && !r.opts.Mirrors.Has(repo.Host())
+			if isPassedOn || canonicalHost(repo.Host()) == host {
 				return login, nil
 			}
-			return registry.Login{}, nil
-		}, nil
+			return mirrorLogin(ctx, repo)
+		}, err
 	})
 }
 

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 
 	imagev1 "github.com/fluxcd/image-reflector-controller/api/v1"
 	"github.com/fluxcd/pkg/apis/meta"
@@ -42,7 +43,8 @@ func (r *Resolver) ImageRepository(
 	spec := &obj.Spec
 	return r.in(lookup, obj.Namespace).registry(ctx, registrySpec{
 		secret: spec.SecretRef, certs: spec.CertSecretRef, proxy: spec.ProxySecretRef,
-		provider: spec.Provider, account: spec.ServiceAccountName, plainHTTP: spec.Insecure, cloudFirst: true,
+		provider: r.providerFor(spec.Provider, spec.Image), account: spec.ServiceAccountName,
+		plainHTTP: spec.Insecure, cloudFirst: true,
 	})
 }
 
@@ -52,9 +54,10 @@ func (r *Resolver) OCIRepository(
 	ctx context.Context, lookup objects.Lookup, obj *sourcev1.OCIRepository,
 ) (Registry, error) {
 	spec := &obj.Spec
+	repository := strings.TrimPrefix(spec.URL, sourcev1.OCIRepositoryPrefix)
 	return r.in(lookup, obj.Namespace).registry(ctx, registrySpec{
 		secret: spec.SecretRef, certs: spec.CertSecretRef, proxy: spec.ProxySecretRef,
-		provider: spec.Provider, account: spec.ServiceAccountName,
+		provider: r.providerFor(spec.Provider, repository), account: spec.ServiceAccountName,
 		plainHTTP: spec.Insecure, skipVerify: spec.Insecure && spec.CertSecretRef == nil,
 	})
 }
@@ -134,11 +137,13 @@ func (r *Resolver) secretRegistry(secrets []secret, orHost bool, via route, plai
 	return r.client(fingerprint(parts...), via, plainHTTP, func() (loginFunc, error) {
 		logins, err := parsePullSecrets(secrets)
 		return func(ctx context.Context, repo registry.Repository) (registry.Login, error) {
-			login, ok := logins.find(repo)
-			if !ok && orHost {
-				login = r.dockerLogin(ctx, repo.Host())
+			if login, found := logins.find(repo); found {
+				return login, nil
 			}
-			return login, nil
+			if orHost {
+				return r.dockerLogin(ctx, repo.Host()), nil
+			}
+			return r.mirrorLogin(logins, via.plain(plainHTTP))(ctx, repo)
 		}, err
 	})
 }
@@ -152,6 +157,9 @@ func (s scope) cloudRegistry(
 	}
 	return s.client(c.id, via, plainHTTP, func() (loginFunc, error) {
 		return func(ctx context.Context, repo registry.Repository) (registry.Login, error) {
+			if _, _, isProviders := registryOf(c.provider, repo.Host()); !isProviders && s.opts.Mirrors.Has(repo.Host()) {
+				return s.mirrorLogin(nil, via.plain(plainHTTP))(ctx, repo)
+			}
 			login, err := c.registryLogin(ctx, repo.Host())
 			if err == nil {
 				return login, nil
@@ -180,15 +188,21 @@ var hostAliases = []struct {
 	{regexp.MustCompile(`^docker\.([a-z0-9-]+)\.rep\.pkg\.dev$`), "$1-docker.pkg.dev"},
 }
 
-func (c cloud) registryLogin(ctx context.Context, host string) (registry.Login, error) {
-	known := host
+// registryOf returns the library's name for one of a provider's registries. Those that
+// one login is good for, such as a region's, have one group.
+func registryOf(provider auth.ArtifactRegistryCredentialsProvider, host string) (known, group string, found bool) {
+	known = host
 	for _, a := range hostAliases {
 		known = a.alias.ReplaceAllString(known, a.name)
 	}
-	// Registries that one login is good for, such as a region's, give one result.
-	group, err := c.provider.ParseArtifactRepository(known)
-	onlyResemblesECR := c.provider.GetName() == aws.ProviderName && !ecrHost.MatchString(known)
-	if err != nil || onlyResemblesECR {
+	group, err := provider.ParseArtifactRepository(known)
+	onlyResemblesECR := provider.GetName() == aws.ProviderName && !ecrHost.MatchString(known)
+	return known, group, err == nil && !onlyResemblesECR
+}
+
+func (c cloud) registryLogin(ctx context.Context, host string) (registry.Login, error) {
+	known, group, found := registryOf(c.provider, host)
+	if !found {
 		return registry.Login{}, fmt.Errorf("%s is not a registry of provider %s; "+
 			"use provider generic with a secretRef", host, c.provider.GetName())
 	}
@@ -208,14 +222,15 @@ func (r *Resolver) client(
 	loginID string, via route, plainHTTP bool, newLogin func() (loginFunc, error),
 ) (Registry, error) {
 	id := fingerprint("registry", loginID, via.id, strconv.FormatBool(plainHTTP))
+	if mirrors := r.opts.Mirrors.String(); mirrors != "" {
+		id = fingerprint(id, mirrors) // what a mirror said is not what its registry said
+	}
 	return cached(r, id, func() (Registry, error) {
 		login, err := newLogin()
 		if err != nil {
 			return Registry{}, err
 		}
-		return Registry{
-			ID:     id,
-			Client: registry.New(registry.Options{Transport: via.transport, Login: login, PlainHTTP: plainHTTP}),
-		}, nil
+		options := registry.Options{Transport: via.transport, Login: login, PlainHTTP: plainHTTP, Mirrors: r.opts.Mirrors}
+		return Registry{ID: id, Client: registry.New(options)}, nil
 	})
 }

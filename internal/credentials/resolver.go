@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/tagtide/tagtide/internal/transport"
+	"github.com/tagtide/tagtide/registry"
 )
 
 // Errors that have a status reason of their own.
@@ -37,6 +38,8 @@ type Options struct {
 	Notice func(string)
 	// GitURLs replaces the URLs of Git repositories: see [Resolver.GitURL].
 	GitURLs map[string]string
+	// Mirrors are asked in place of registries and Helm repositories.
+	Mirrors registry.Mirrors
 	// WorkloadIdentity reads service accounts and creates their tokens. Without
 	// it, objects can use only the process's own cloud identity.
 	WorkloadIdentity client.Client

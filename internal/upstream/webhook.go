@@ -54,6 +54,8 @@ type Interest struct {
 	Object objects.Key
 	// Repository is one in a registry, as the object spells it.
 	Repository string
+	// Mirror is the repository that is asked in its place, if any. A push to either matters.
+	Mirror string
 	// GitURL is the one that is asked, after any replacement.
 	GitURL string
 	// Follows, if set, reports whether the push of a tag, or of a full reference, matters.
@@ -74,12 +76,20 @@ func NewInterests(all iter.Seq[Interest]) *Interests {
 		if interest.GitURL != "" {
 			location := git.Locate(interest.GitURL)
 			x.byGitLocation[location] = append(x.byGitLocation[location], interest)
-		} else {
-			name := lastName(interest.Repository)
-			x.byLastName[name] = append(x.byLastName[name], interest)
+			continue
+		}
+		x.addRepository(interest)
+		if interest.Mirror != "" {
+			interest.Repository = interest.Mirror
+			x.addRepository(interest)
 		}
 	}
 	return x
+}
+
+func (x *Interests) addRepository(interest Interest) {
+	name := lastName(interest.Repository)
+	x.byLastName[name] = append(x.byLastName[name], interest)
 }
 
 func lastName(path string) string { return path[strings.LastIndexByte(path, '/')+1:] }
@@ -96,7 +106,7 @@ func (x *Interests) Match(e Event) []objects.Key {
 			keys = append(keys, interest.Object)
 		}
 	}
-	return keys
+	return slices.Compact(keys) // an object's two names lie side by side
 }
 
 // nearest returns, for each kind of object, the interests whose repositories fit

@@ -80,6 +80,9 @@ serve
 {{- if .Values.noCrossNamespaceRefs }}
 --no-cross-namespace-refs
 {{- end }}
+{{- range $old, $new := .Values.registryMirrors }}
+--registry-mirror={{ $old }}={{ $new }}
+{{- end }}
 {{- if .Values.objectWorkloadIdentity }}
 --feature-gates=ObjectLevelWorkloadIdentity=true
 {{- end }}
