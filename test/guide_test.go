@@ -111,6 +111,8 @@ func (g *guide) prepareShell(t *testing.T) {
 		"PATH="+bin+":"+os.Getenv("PATH"),
 		"HTTP_PROXY="+fence.URL, "HTTPS_PROXY="+fence.URL, "NO_PROXY=127.0.0.1,localhost",
 		"TAGTIDE_LISTEN="+g.listen, "TAGTIDE_WEBHOOK_LISTEN="+g.webhookListen,
+		// These are the servers of "tagtide get", and of a kubectl that has no kubeconfig.
+		"TAGTIDE_SERVER=http://"+g.listen, "KUBERNETES_MASTER="+fence.URL,
 		"GIT_AUTHOR_NAME=Ada", "GIT_AUTHOR_EMAIL=ada@example.com",
 		"GIT_COMMITTER_NAME=Ada", "GIT_COMMITTER_EMAIL=ada@example.com",
 	)
