@@ -5,6 +5,25 @@
 // names is garbage, which [Store.Collect] removes. Any number of processes may
 // use one store: a [Lease] spares them double work, and compare-and-swap keeps
 // one from undoing another's records.
+//
+// # Format
+//
+//	<instance>/blobs/sha256/<hex>
+//	<instance>/records/<Kind>/<namespace>/<part>/<name>
+//	<instance>/marks          a record: since when each file has been garbage
+//	<instance>/record-marks   the same, for a process that collects only records
+//	<instance>/lease
+//	<instance>/swap.lock      in a directory only
+//	<instance>/tmp/
+//
+// Each path element is escaped as in a URL's query, with "@" before one that is
+// empty or starts with a dot. Other files are left alone, except in tmp.
+//
+// A record is one line of JSON, a line feed, and its data. The line has the
+// format's number, a random text, the data's digest, the blobs that the record
+// keeps alive and, last, the digest of the line up to there. Within a format, a
+// later version may add fields that an earlier one can pass over, and drop at its
+// next write. Any other change raises the number.
 package storage
 
 import (

@@ -104,7 +104,6 @@ func TestGuideFirstBump(t *testing.T) {
 
 func TestGuideGate(t *testing.T) {
 	t.Parallel()
-	needPrograms(t, "kubectl")
 	f, key := markedGuideFleet(t, emptyGuideRepo(t)), testpeer.NewCosignKey(t)
 	release := func(tag string) string {
 		digest := f.registry.Seed(t, "shop/web", tag)
@@ -124,7 +123,6 @@ func TestGuideGate(t *testing.T) {
 
 func TestGuidePullRequests(t *testing.T) {
 	t.Parallel()
-	needPrograms(t, "kubectl")
 	gitea := testpeer.StartGitea(t)
 	repo := onGitea(t, gitea)
 	f := markedGuideFleet(t, repo.GitRepo)
@@ -132,11 +130,10 @@ func TestGuidePullRequests(t *testing.T) {
 		".gitconfig":       "[credential]\nhelper = store\n",
 		".git-credentials": strings.Replace(gitea.URL, "//", "//"+gitea.User+":"+gitea.Token+"@", 1) + "\n",
 	})
-	f.user.Env = append(f.user.Env, "TOKEN="+gitea.Token)
 
 	g := openGuide(t, "pull-requests.md", f.user, "ghcr.io", f.registry.Host)
 	g.follow(t, "Add a template")
-	g.follow(t, "Run with a token")
+	g.follow(t, "Run")
 	harness.Contains(t, repo.list(), "1 open ", "1.10.0")
 	harness.Contains(t, repo.File(t, "main", "apps/web.yaml"), "shop/web:1.9.0")
 }

@@ -1,6 +1,13 @@
 // Package engine runs objects: it holds the queues, the dependencies between
 // objects and the retries. What a run does is up to each kind's [Handler], and
 // where objects live is up to the [Door].
+//
+// Whatever a handler reads through its [Run] becomes a dependency, so a change
+// wakes exactly the objects that read it. Each lane is a queue with a width, such
+// as the scans of one host. Urgent work, which comes from a webhook or a request,
+// leaves it first, and its dependents are urgent too. A run may await other
+// objects' first runs: that is how a start lets every policy finish, and then
+// commits once. Statuses are written behind the work.
 package engine
 
 import (

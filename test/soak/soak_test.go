@@ -1,5 +1,26 @@
 // Package soak is the fault run: the real binary and real peers, with faults
-// between them, held against a model. docs/reliability.md describes it.
+// between them, held against a model. docs/reliability.md has its figures.
+//
+// The server follows four images and two OCI artifacts, half of them under a signature
+// check, and one Git repository. Its store and cache are so small that it drops and
+// evicts all the time. A seed fixes the random choices, but not their timing. The
+// history and the server's log stay under bin/_artifacts.
+//
+// The rules:
+//
+//   - Each commit follows the previous head. If it is tagtide's, it changes only marked
+//     values, and moves none backwards. Its tags were released and are in range; under
+//     the gate they were signed before, and are pinned to the signed digest.
+//   - Each download was released, and signed before if that is required. A status's URL
+//     never answers 404, and its bytes are those that were pushed.
+//   - When the faults pause, every person's commit is on the branch, and Git and the
+//     served artifacts catch up within two minutes.
+//   - At rest, with idle connections closed, goroutines and open files are as before the
+//     first fault. Memory in the last quarter is within an allowance of the second's.
+//   - At the end the bucket shrinks, SIGTERM gives exit status 0, and "store verify"
+//     and "git fsck --strict" pass.
+//
+// checks_test.go shows that the rules can fail.
 package soak
 
 import (
