@@ -1,6 +1,6 @@
 // Package bench measures the real binary from outside, beside Flux's controllers
 // if FLUX_BIN names their folder. Run it with "make bench"; docs/performance.md
-// says what each benchmark does. It reads /proc, so it needs Linux.
+// has its figures and method. It reads /proc, so it needs Linux.
 package bench
 
 import (
