@@ -32,7 +32,7 @@ type flagGroup struct {
 }
 
 // flagGroups returns the groups. A flag belongs to the first that binds it.
-func flagGroups() []flagGroup {
+func flagGroups(run *cobra.Command) []flagGroup {
 	var groups []flagGroup
 	var taken []string
 	add := func(name string, bind func(*pflag.FlagSet)) {
@@ -43,6 +43,7 @@ func flagGroups() []flagGroup {
 		groups = append(groups, flagGroup{name, lines})
 	}
 	add("Object", new(objectFlags).bind)
+	add("Store", func(flags *pflag.FlagSet) { flags.AddFlagSet(run.PersistentFlags()) })
 	add("Choosing", new(engineFlags).bindChoosing)
 	add("Size", func(flags *pflag.FlagSet) { bindArchiveLimits(flags, new(artifacts.Limits)) })
 	add("Writing", new(engineFlags).bindWriting)
@@ -81,7 +82,7 @@ func commandSection(cmd *cobra.Command, groups []flagGroup) string {
 		text += fmt.Sprintf(" Takes the flags of [%s](#%s).", parent.Name(), parent.Name())
 	}
 	if len(links) > 0 {
-		text += " Takes the " + strings.Join(links, ", ") + " flags."
+		text += " Shared flags: " + strings.Join(links, ", ") + "."
 	}
 	if len(own) == 0 {
 		return text + "\n"
@@ -91,7 +92,12 @@ func commandSection(cmd *cobra.Command, groups []flagGroup) string {
 
 // TestGeneratedReference keeps docs/reference/commands.md in step.
 func TestGeneratedReference(t *testing.T) {
-	root, groups := newRootCommand(), flagGroups()
+	root := newRootCommand()
+	run, _, err := root.Find([]string{"run"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	groups := flagGroups(run)
 	var page strings.Builder
 	page.WriteString(referenceHead + "\n" + strings.Join(flagLines(root.LocalFlags()), ""))
 	for _, cmd := range allCommands(root)[1:] {
