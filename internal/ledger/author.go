@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -75,24 +76,34 @@ func (r *Reader) touchOnlyValues(ctx context.Context, edits map[string]*edit) (b
 	return true, nil
 }
 
+// revertMessage matches what "git revert" and the forges' buttons write.
+var revertMessage = regexp.MustCompile(`^Revert "|(?m:^This reverts commit [0-9a-f]{7})`)
+
 // attribute says of a change whose commit made it.
 func (r *Reader) attribute(ctx context.Context, change Change, c *commit) (_ Change, err error) {
 	change.Commit, change.Time = c.Hash.String(), c.Time
 	change.Author = c.Author + " <" + c.Email + ">"
-	ownAddress := strings.EqualFold(c.Email, r.author.Email)
-	switch {
-	case c.claims.byCommand:
-	case !c.claims.name(r.author.Automation):
-		change.Automated = ownAddress
-	case !c.claims.cover(change):
-		// Someone has amended the commit.
-	case ownAddress:
-		change.Automated = true
-	default:
-		change.Automated, err = r.isOwn(ctx, c)
-	}
+	change.Automated, err = r.isAutomated(ctx, change, c)
 	if change.Automated && c.claims.cover(change) {
 		change.ClaimedSigner = c.claims.signerOf(change.To)
+		change.ClaimedTag = c.claims.tags[claimed{policyWord(change.Policy), change.To.Digest}]
 	}
 	return change, err
+}
+
+func (r *Reader) isAutomated(ctx context.Context, change Change, c *commit) (bool, error) {
+	hasOwnAddress := r.author.Email != "" && strings.EqualFold(c.Email, r.author.Email)
+	switch {
+	case c.claims.byCommand:
+		return false, nil
+	case !c.claims.name(r.author.Automation):
+		// No updater reverts or merges, so those are people's, even if they share its address.
+		return hasOwnAddress && !c.isRevert && len(c.Parents) == 1, nil
+	case !c.claims.cover(change):
+		// Someone has amended the commit.
+		return false, nil
+	case hasOwnAddress:
+		return true, nil
+	}
+	return r.isOwn(ctx, c)
 }

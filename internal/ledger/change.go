@@ -2,6 +2,8 @@ package ledger
 
 import (
 	"bytes"
+	"cmp"
+	"iter"
 	"regexp"
 	"slices"
 	"time"
@@ -39,6 +41,8 @@ type Change struct {
 	Automated bool
 	// ClaimedSigner is who the commit's trailers say has signed To.
 	ClaimedSigner string
+	// ClaimedTag is the tag that they give for To, where only its digest is marked.
+	ClaimedTag string
 }
 
 // A value is what one group of markers says.
@@ -59,21 +63,61 @@ func valuesIn(f marker.File) values {
 	return all
 }
 
-// changesAt compares one place's values. Those that stand in both have not changed,
-// wherever they have moved to. The others are paired in their order.
+// changesAt compares one place's values. If they only stand in another order, none has changed.
 func changesAt(place Place, before, after []value) []Change {
 	gone, come := without(before, after), without(after, before)
-	changes := make([]Change, max(len(gone), len(come)))
-	for i := range changes {
-		changes[i].Place = place
-		if i < len(gone) {
-			changes[i].From, changes[i].Line = gone[i].Ref, gone[i].line
-		}
-		if i < len(come) {
-			changes[i].To, changes[i].Line = come[i].Ref, come[i].line
+	if len(gone)+len(come) == 0 {
+		return nil
+	}
+	// One marker may have taken the value that another has left.
+	if slices.EqualFunc(before, after, func(a, b value) bool { return a.Name == b.Name }) {
+		gone, come = before, after
+	}
+	var changes []Change
+	for old, now := range pairs(gone, come) {
+		if old.Ref != now.Ref {
+			line := cmp.Or(now.line, old.line)
+			changes = append(changes, Change{Place: place, Line: line, From: old.Ref, To: now.Ref})
 		}
 	}
 	return changes
+}
+
+// pairs yields each value with the one that took its place: first those of one image, and
+// then the rest, each in their order. A value that has no partner comes with the zero value.
+func pairs(gone, come []value) iter.Seq2[value, value] {
+	return func(yield func(old, now value) bool) {
+		byName := map[string][]value{}
+		for _, now := range come {
+			byName[now.Name] = append(byName[now.Name], now)
+		}
+		var goneAlone, paired []value
+		for _, old := range gone {
+			partners := byName[old.Name]
+			if len(partners) == 0 {
+				goneAlone = append(goneAlone, old)
+				continue
+			}
+			byName[old.Name] = partners[1:]
+			paired = append(paired, partners[0])
+			if !yield(old, partners[0]) {
+				return
+			}
+		}
+		comeAlone := without(come, paired)
+		for i := range max(len(goneAlone), len(comeAlone)) {
+			if !yield(valueAt(goneAlone, i), valueAt(comeAlone, i)) {
+				return
+			}
+		}
+	}
+}
+
+func valueAt(all []value, i int) value {
+	if i >= len(all) {
+		return value{}
+	}
+	return all[i]
 }
 
 // without takes one of all away for each of others that says the same.

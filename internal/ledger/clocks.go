@@ -163,7 +163,8 @@ func (l *Ledger) clocksOf(r Repository) *Clocks {
 	if r.Chart != "" {
 		part += "-" + r.Chart
 	}
-	c := &Clocks{table: state.NewTable[clockRecord](l.keeper, part), owner: r.Owner, record: clockRecord{Location: r.Location}}
+	c := &Clocks{table: state.NewTable[clockRecord](l.keeper, part), owner: r.Owner}
+	c.record.Location = r.Location
 	c.table.Merge = mergeClockRecords
 	l.clocks[r] = weak.Make(c)
 	runtime.AddCleanup(c, l.forgetClocks, r)

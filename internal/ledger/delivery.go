@@ -47,7 +47,8 @@ type Automation struct {
 // Automation reads an automation's record. With the store down, it knows only what Git says.
 func (l *Ledger) Automation(ctx context.Context, key objects.Key, email string) *Automation {
 	record, _, _ := l.deliveries.Load(ctx, key)
-	a := &Automation{Author: Author{Automation: key, Email: email}, Delivery: record.Delivery, ledger: l, record: record}
+	author := Author{Automation: key, Email: email}
+	a := &Automation{Author: author, Delivery: record.Delivery, ledger: l, record: record}
 	for _, commits := range record.Branches {
 		for _, c := range commits {
 			if a.listed == nil {

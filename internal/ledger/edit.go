@@ -26,6 +26,8 @@ type edit struct {
 	changes map[objects.Key][]Change
 	// born holds the policies that had no live marker in the old file.
 	born map[objects.Key]bool
+	// dead holds the policies that the new file names, in no live marker.
+	dead map[string]bool
 }
 
 // unread returns the contents that the edit has yet to look at.
@@ -42,7 +44,7 @@ func (r *Reader) need(ctx context.Context, edits []*edit) error {
 	for _, e := range edits {
 		blobs = append(blobs, e.unread()...)
 	}
-	return r.ancestry.Repo.Need(ctx, blobs)
+	return r.ancestry.Need(ctx, blobs)
 }
 
 // content returns nothing for a file that is absent, or too large to have live markers.
@@ -50,10 +52,10 @@ func (r *Reader) content(ctx context.Context, blob git.Hash) ([]byte, error) {
 	if blob.IsZero() {
 		return nil, nil
 	}
-	if err := r.ancestry.Repo.Need(ctx, []git.Hash{blob}); err != nil {
+	if err := r.ancestry.Need(ctx, []git.Hash{blob}); err != nil {
 		return nil, err
 	}
-	content, size, err := r.ancestry.Repo.Blob(blob)
+	content, size, err := r.ancestry.Blob(blob)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +72,8 @@ func (r *Reader) contents(ctx context.Context, e *edit) (oldData, newData []byte
 	if ctx.Err() != nil {
 		return nil, nil, context.Cause(ctx)
 	}
-	if oldData, err = r.content(ctx, e.old); err != nil {
+	oldData, err = r.content(ctx, e.old)
+	if err != nil {
 		return nil, nil, err
 	}
 	newData, err = r.content(ctx, e.new)
@@ -90,7 +93,14 @@ func (r *Reader) parse(ctx context.Context, e *edit) error {
 }
 
 func (e *edit) compare(oldData, newData []byte) {
-	before, after := valuesIn(marker.Scan(e.path, oldData)), valuesIn(marker.Scan(e.path, newData))
+	newFile := marker.Scan(e.path, newData)
+	before, after := valuesIn(marker.Scan(e.path, oldData)), valuesIn(newFile)
+	if len(newFile.Dead) > 0 {
+		e.dead = mentionsIn(newData)
+		for policy := range after {
+			delete(e.dead, mentionOf(policy))
+		}
+	}
 	e.changes = map[objects.Key][]Change{}
 	for _, c := range changesIn(e.path, before, after) {
 		e.changes[c.Policy] = append(e.changes[c.Policy], c)
@@ -161,7 +171,8 @@ func (r *Reader) Between(ctx context.Context, from, to git.Hash) (changes []Chan
 	if err != nil {
 		return nil, false, err
 	}
-	if changes, err = r.allChanges(ctx, edits); err != nil {
+	changes, err = r.allChanges(ctx, edits)
+	if err != nil {
 		return nil, false, err
 	}
 	onlyValues, err := r.touchOnlyValues(ctx, edits)

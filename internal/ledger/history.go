@@ -31,6 +31,25 @@ type Branch struct {
 	URL, Login string
 	// Name is empty for a tag or a commit.
 	Name string
+	// PushPrefix starts the names of the branches that the automation pushes to.
+	PushPrefix string
+}
+
+// mergeSubject matches what Git calls a merge of a branch, and finds that and the one that it went into.
+var mergeSubject = regexp.MustCompile(
+	`^Merge (?:branch '|remote-tracking branch '[^/']+/)([^']+)'(?: of \S+)?(?: into (\S+))?`)
+
+// wasMergedAside reports whether a message says that the branch was merged into someone's own commits, as
+// "git pull" does. Once that is pushed, the branch's earlier history is behind the second parent.
+func (b Branch) wasMergedAside(message string) bool {
+	match := mergeSubject.FindStringSubmatch(message)
+	if match == nil || match[1] != b.Name {
+		return false
+	}
+	into := match[2]
+	isFromFork := into == "'"+b.Name+"'" // as GitLab words it
+	isPushBranch := into != b.Name && b.PushPrefix != "" && strings.HasPrefix(strings.Trim(into, "'"), b.PushPrefix)
+	return !isFromFork && !isPushBranch
 }
 
 // Author is whose commits count as automated.
@@ -47,8 +66,7 @@ type Author struct {
 type history struct {
 	mu      sync.Mutex
 	commits map[git.Hash]*commit
-	// pulled matches the subject of the merge that "git pull" makes.
-	pulled *regexp.Regexp
+	branch  Branch
 }
 
 // commit is one step of a branch.
@@ -58,7 +76,8 @@ type commit struct {
 	// previous is where the branch stood before it, and zero at the start of history.
 	previous git.Hash
 	claims   claims
-	// edits holds what differs from previous, by path. At the start of history it is nil until it is asked for.
+	isRevert bool
+	// edits holds what differs from previous, by path. At the start of history it is nil.
 	edits map[string]*edit
 	// matches says whether the claims match the diff, once that has been checked.
 	matches *bool
@@ -67,18 +86,21 @@ type commit struct {
 // Reader reads a branch's history for one automation. It is valid as long as its ancestry.
 type Reader struct {
 	history  *history
-	ancestry *git.Ancestry
+	ancestry gitObjects
 	author   Author
 }
 
 // Reader returns a reader that takes up what earlier ones have worked out.
 func (l *Ledger) Reader(branch Branch, ancestry *git.Ancestry, author Author) *Reader {
+	return l.reader(branch, cachedObjects{ancestry.Repo, ancestry}, author)
+}
+
+func (l *Ledger) reader(branch Branch, ancestry gitObjects, author Author) *Reader {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	h, known := l.histories.Get(branch)
 	if !known {
-		name := regexp.QuoteMeta(branch.Name)
-		h = &history{pulled: regexp.MustCompile(`^Merge (branch '` + name + `' of |remote-tracking branch '[^/']+/` + name + `')`)}
+		h = &history{branch: branch}
 		l.histories.Add(branch, h)
 	}
 	return &Reader{history: h, ancestry: ancestry, author: author}
@@ -103,9 +125,9 @@ func (r *Reader) commit(ctx context.Context, h git.Hash) (*commit, error) {
 		return nil, err
 	}
 	if !found {
-		return nil, fmt.Errorf("%s has no commit %s", r.ancestry.Repo, h)
+		return nil, fmt.Errorf("the repository has no commit %s", h)
 	}
-	c := &commit{Commit: read}
+	c := &commit{Commit: read, isRevert: revertMessage.MatchString(read.Message)}
 	c.Message = ""
 	c.claims.add(read.Message)
 	if err := r.link(ctx, c, read.Message); err != nil {
@@ -121,8 +143,7 @@ func (r *Reader) link(ctx context.Context, c *commit, message string) error {
 		return nil
 	}
 	mainline, merged := c.Parents[0], c.Parents[1:]
-	// "git pull" merges the branch into someone's own commits, so there it is the second parent.
-	if len(merged) == 1 && r.history.pulled.MatchString(message) {
+	if len(merged) == 1 && r.history.branch.wasMergedAside(message) {
 		mainline, merged = merged[0], c.Parents[:1]
 	}
 	previous, found, err := r.ancestry.Commit(ctx, mainline)
@@ -130,7 +151,8 @@ func (r *Reader) link(ctx context.Context, c *commit, message string) error {
 		return err
 	}
 	c.previous = mainline
-	if c.edits, err = r.editsBetween(ctx, previous.Tree, c.Tree); err != nil {
+	c.edits, err = r.editsBetween(ctx, previous.Tree, c.Tree)
+	if err != nil {
 		return err
 	}
 	if len(merged) == 1 {
@@ -161,7 +183,7 @@ func (r *Reader) addMergedClaims(ctx context.Context, merge *commit, h git.Hash)
 }
 
 func (r *Reader) editsBetween(ctx context.Context, oldTree, newTree git.Hash) (map[string]*edit, error) {
-	differences, err := r.ancestry.Repo.Diff(ctx, oldTree, newTree)
+	differences, err := r.ancestry.Diff(ctx, oldTree, newTree)
 	if err != nil {
 		return nil, err
 	}

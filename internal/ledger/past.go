@@ -1,22 +1,16 @@
 package ledger
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/git"
 )
 
-const (
-	// maxWindow is for how many commits at most the files are fetched at once.
-	maxWindow = 4096
-	// maxRenameCandidates is how many of a commit's deleted files are searched for a place.
-	maxRenameCandidates = 1000
-)
+// maxWindow is for how many commits at most the files are fetched at once.
+const maxWindow = 4096
 
 // Past is how a place came to its values, as far back as it has been read.
 type Past struct {
@@ -35,6 +29,15 @@ type Pasts struct {
 // NewPasts returns pasts of which nothing has been read.
 func NewPasts(tip git.Hash) *Pasts { return &Pasts{tip: tip, cursors: map[Place]*cursor{}} }
 
+// KnownPasts returns pasts that come from no branch, and so cannot be extended.
+func KnownPasts(known map[Place]Past) *Pasts {
+	p := NewPasts(git.Hash{})
+	for place, past := range known {
+		p.cursors[place] = &cursor{Past: past}
+	}
+	return p
+}
+
 // Of returns as much of a place's past as has been read.
 func (p *Pasts) Of(place Place) Past {
 	if c := p.cursors[place]; c != nil {
@@ -49,14 +52,18 @@ type cursor struct {
 	// place has the file's name at next, the commit to look at next.
 	place Place
 	next  git.Hash
+	// enough is how many changes it takes before an automated one ends the present walk.
+	enough int
+	// live is a content of the file that has the values that the place had at next, in live markers.
+	live git.Hash
 	// mended is set while the cursor passes versions of the file in which the
 	// place's markers are dead. It holds the values that they came back with.
 	mended   []value
 	mendedBy *commit
 }
 
-// Extend reads further into the pasts of some places: back to the next automated
-// change of each, or to where it was new. It follows first parents.
+// Extend reads further into the pasts of some places: back to an automated change of each, or
+// to where it was new. It follows first parents, and at least doubles what is known of a place.
 func (r *Reader) Extend(ctx context.Context, pasts *Pasts, places map[Place]bool) error {
 	defer r.lock()()
 	w := &pastWalk{Reader: r, waiting: map[git.Hash][]*cursor{}, open: map[string][]*cursor{}}
@@ -66,6 +73,7 @@ func (r *Reader) Extend(ctx context.Context, pasts *Pasts, places map[Place]bool
 			c = &cursor{place: place, next: pasts.tip}
 			pasts.cursors[place] = c
 		}
+		c.enough = 2 * len(c.Changes)
 		if !c.Complete {
 			w.waiting[c.next] = append(w.waiting[c.next], c)
 		}
@@ -122,11 +130,12 @@ func (w *pastWalk) isAtHand(ctx context.Context, h git.Hash) bool {
 	if h.IsZero() || w.history.commits[h] != nil {
 		return !h.IsZero()
 	}
-	if !w.ancestry.Repo.Has(h) {
+	if !w.ancestry.Has(h) {
 		return false
 	}
 	c, _, err := w.ancestry.Commit(ctx, h)
-	return err == nil && !slices.ContainsFunc(c.Parents, func(parent git.Hash) bool { return !w.ancestry.Repo.Has(parent) })
+	isMissing := func(parent git.Hash) bool { return !w.ancestry.Has(parent) }
+	return err == nil && !slices.ContainsFunc(c.Parents, isMissing)
 }
 
 // editsOf returns a commit's edits of some files, at the cost of the smaller of the two sets.
@@ -163,15 +172,17 @@ func (w *pastWalk) visit(ctx context.Context, c *commit) error {
 		return nil
 	}
 	var goingOn []*cursor
+	x := &crossing{Reader: w.Reader, commit: c}
 	for _, e := range editsOf(c, w.open) {
 		for _, cur := range w.open[e.path] {
 			known := len(cur.Changes)
-			if err := w.step(ctx, cur, c, e); err != nil {
+			if err := x.step(ctx, cur, e); err != nil {
 				return err
 			}
 			cur.next = c.previous
-			foundAutomated := slices.ContainsFunc(cur.Changes[known:], func(change Change) bool { return change.Automated })
-			if !cur.Complete && !foundAutomated {
+			foundAutomated := slices.ContainsFunc(cur.Changes[known:], func(c Change) bool { return c.Automated })
+			hasEnough := foundAutomated && len(cur.Changes) >= cur.enough
+			if !cur.Complete && !hasEnough {
 				goingOn = append(goingOn, cur)
 			}
 		}
@@ -184,101 +195,68 @@ func (w *pastWalk) visit(ctx context.Context, c *commit) error {
 }
 
 // step takes a cursor past an edit of its file.
-func (w *pastWalk) step(ctx context.Context, cur *cursor, c *commit, e *edit) error {
+func (x *crossing) step(ctx context.Context, cur *cursor, e *edit) error {
 	policy := cur.place.Policy
-	if cur.mended == nil && !e.old.IsZero() {
-		changes, err := w.changesOf(ctx, e, policy)
-		if err != nil || !e.born[policy] {
-			return cmp.Or(err, w.note(ctx, cur, changes, c))
-		}
+	if cur.live.IsZero() {
+		cur.live = e.new
 	}
-
-	// The place is new, has come from another file, or has had dead markers.
-	oldPath, oldData, err := w.formerFile(ctx, cur.place, c, e)
+	if cur.mended != nil || e.old.IsZero() {
+		return x.stepOverGap(ctx, cur, e)
+	}
+	changes, err := x.changesOf(ctx, e, policy)
 	if err != nil {
 		return err
 	}
-	if !mentionsIn(oldData)[mentionOf(policy)] {
+	// Markers can be dead here unforeseen, since an edit far from them in a large file is not parsed.
+	if e.born[policy] || e.dead[mentionOf(policy)] {
+		return x.stepOverGap(ctx, cur, e)
+	}
+	if len(changes) > 0 {
+		cur.live = e.old
+	}
+	return x.note(ctx, cur, changes, x.commit)
+}
+
+// stepOverGap is step for a place that is new, has come from another file, or has had dead markers.
+func (x *crossing) stepOverGap(ctx context.Context, cur *cursor, e *edit) error {
+	policy := cur.place.Policy
+	former, err := x.formerFile(ctx, cur.place, e)
+	if err != nil {
+		return err
+	}
+	if !former.mentions[mentionOf(policy)] {
 		cur.Complete = true
 		return nil
 	}
 	if cur.mended == nil {
-		newData, err := w.content(ctx, e.new)
+		later, err := x.snapshot(ctx, e.path, cur.live)
 		if err != nil {
 			return err
 		}
-		cur.mended, cur.mendedBy = valuesIn(marker.Scan(e.path, newData))[policy], c
+		cur.mended, cur.mendedBy = later.values[policy], x.commit
 	}
-	if before := valuesIn(marker.Scan(oldPath, oldData))[policy]; before != nil {
-		err = w.note(ctx, cur, changesAt(cur.place, before, cur.mended), cur.mendedBy)
-		cur.mended, cur.mendedBy = nil, nil
+	if before := former.values[policy]; before != nil {
+		if err := x.note(ctx, cur, changesAt(cur.place, before, cur.mended), cur.mendedBy); err != nil {
+			return err
+		}
+		cur.mended, cur.mendedBy, cur.live = nil, nil, former.blob
 	}
-	cur.place.File = oldPath
-	return err
+	cur.place.File = former.path
+	return nil
 }
 
-func (w *pastWalk) note(ctx context.Context, cur *cursor, changes []Change, c *commit) error {
+func (r *Reader) note(ctx context.Context, cur *cursor, changes []Change, c *commit) error {
+	var attributed []Change
 	for _, change := range changes {
 		if change.From == (marker.Ref{}) || change.To == (marker.Ref{}) {
 			continue
 		}
-		change, err := w.attribute(ctx, change, c)
+		change, err := r.attribute(ctx, change, c)
 		if err != nil {
 			return err
 		}
-		cur.Changes = append(cur.Changes, change)
+		attributed = append(attributed, change)
 	}
+	cur.Changes = append(cur.Changes, attributed...)
 	return nil
-}
-
-// formerFile returns the name and content that a place's file had before an edit.
-// For a file that is new, that is the likeliest of the commit's deleted files that
-// names the place's policy, or nothing.
-func (r *Reader) formerFile(ctx context.Context, place Place, c *commit, e *edit) (string, []byte, error) {
-	if !e.old.IsZero() {
-		data, err := r.content(ctx, e.old)
-		return e.path, data, err
-	}
-	candidates := renameCandidates(c, e)
-	for i, deleted := range candidates {
-		if i == 1 {
-			// The likeliest was not it, so the others come in one fetch.
-			if err := r.need(ctx, candidates[1:]); err != nil {
-				return "", nil, err
-			}
-		}
-		data, err := r.content(ctx, deleted.old)
-		if err != nil || mentionsIn(data)[mentionOf(place.Policy)] {
-			return deleted.path, data, err
-		}
-	}
-	return "", nil, nil
-}
-
-// renameCandidates returns a commit's deleted files: first those with the content
-// of the added one, and then by the likeness of their names.
-func renameCandidates(c *commit, added *edit) []*edit {
-	var same, others []*edit
-	for _, e := range c.edits {
-		switch {
-		case e.old.IsZero() || !e.new.IsZero():
-		case e.old == added.new:
-			same = append(same, e)
-		default:
-			others = append(others, e)
-		}
-	}
-	if same != nil {
-		others = same
-	}
-	slices.SortFunc(others, func(a, b *edit) int {
-		return cmp.Or(likeness(b.path, added.path)-likeness(a.path, added.path), strings.Compare(a.path, b.path))
-	})
-	return others[:min(len(others), maxRenameCandidates)]
-}
-
-// likeness counts the bytes that two paths share at their start and at their end.
-func likeness(a, b string) int {
-	head, tail := sharedEnds(a, b)
-	return head + tail
 }

@@ -15,6 +15,8 @@ import (
 const (
 	automationKey = "Tagtide-Automation"
 	changeKey     = "Tagtide-Change"
+	// tagKey gives the tag of a digest that is written alone, so that it can be ranked once upstream has lost it.
+	tagKey = "Tagtide-Tag"
 	// PersonKey marks a commit that tagtide made on a person's command, and names the
 	// command. It is that person's commit, whatever its author address.
 	PersonKey = "Tagtide-Command"
@@ -24,7 +26,11 @@ const (
 func Trailers(automation objects.Key, changes []Change) []string {
 	var lines []string
 	for _, c := range changes {
-		lines = append(lines, fmt.Sprintf("%s: %s %s -> %s", changeKey, policyWord(c.Policy), refWord(c.From), refWord(c.To)))
+		policy := policyWord(c.Policy)
+		lines = append(lines, fmt.Sprintf("%s: %s %s -> %s", changeKey, policy, refWord(c.From), refWord(c.To)))
+		if c.ClaimedTag != "" {
+			lines = append(lines, fmt.Sprintf("%s: %s %s@%s", tagKey, policy, c.ClaimedTag, c.To.Digest))
+		}
 	}
 	slices.Sort(lines)
 	return append([]string{automationKey + ": " + automationWord(automation)}, slices.Compact(lines)...)
@@ -39,13 +45,16 @@ func refWord(ref marker.Ref) string { return cmp.Or(ref.String(), "-") }
 // claims is what a message says that its commit did.
 type claims struct {
 	automations []string
-	// from and to hold a policy's word and a value's. They are not paired, since a
-	// squash joins several steps into one.
-	from, to map[[2]string]bool
+	// steps holds the values to which each is said to have changed, and tags the tag of each bare digest.
+	steps map[claimed][]string
+	tags  map[claimed]string
 	// verified holds the Verified trailers.
 	verified  []string
 	byCommand bool
 }
+
+// claimed is a policy and one of its values, as trailers spell them.
+type claimed struct{ policy, value string }
 
 // A squash keeps the trailers of its commits in the middle of its message, perhaps indented.
 var trailerLine = regexp.MustCompile(`(?m)^[ \t]*(Tagtide-\w+|Verified): (.*\S)`)
@@ -55,8 +64,8 @@ func (c *claims) add(message string) {
 	if !strings.Contains(message, "Tagtide-") {
 		return
 	}
-	if c.from == nil {
-		c.from, c.to = map[[2]string]bool{}, map[[2]string]bool{}
+	if c.steps == nil {
+		c.steps, c.tags = map[claimed][]string{}, map[claimed]string{}
 	}
 	for _, line := range trailerLine.FindAllStringSubmatch(message, -1) {
 		key, value := line[1], strings.Clone(line[2])
@@ -65,8 +74,11 @@ func (c *claims) add(message string) {
 		case key == automationKey:
 			c.automations = append(c.automations, value)
 		case key == changeKey && len(words) == 4:
-			c.from[[2]string{words[0], words[1]}] = true
-			c.to[[2]string{words[0], words[3]}] = true
+			from := claimed{words[0], words[1]}
+			c.steps[from] = append(c.steps[from], words[3])
+		case key == tagKey && len(words) == 2:
+			tag, digest, _ := strings.Cut(words[1], "@")
+			c.tags[claimed{words[0], digest}] = tag
 		case key == PersonKey:
 			c.byCommand = true
 		case key == "Verified":
@@ -79,9 +91,22 @@ func (c *claims) name(automation objects.Key) bool {
 	return slices.Contains(c.automations, automationWord(automation))
 }
 
+// cover reports whether the claimed steps lead from a change's old value to its new one. A squash joins several.
 func (c *claims) cover(change Change) bool {
-	policy := policyWord(change.Policy)
-	return c.from[[2]string{policy, refWord(change.From)}] && c.to[[2]string{policy, refWord(change.To)}]
+	policy, goal := policyWord(change.Policy), refWord(change.To)
+	seen := map[string]bool{}
+	for open := []string{refWord(change.From)}; len(open) > 0; open = open[1:] {
+		for _, next := range c.steps[claimed{policy, open[0]}] {
+			if next == goal {
+				return true
+			}
+			if !seen[next] {
+				seen[next] = true
+				open = append(open, next)
+			}
+		}
+	}
+	return false
 }
 
 // signerOf returns who the trailers say has signed a value, or "". Where the
@@ -97,7 +122,9 @@ func (c *claims) signerOf(value marker.Ref) string {
 		}
 		signed := marker.Ref{Name: tagged[:colon], Tag: tagged[colon+1:], Digest: digest}
 		asFarAsKnown := marker.Ref{
-			Name: cmp.Or(value.Name, signed.Name), Tag: cmp.Or(value.Tag, signed.Tag), Digest: cmp.Or(value.Digest, signed.Digest),
+			Name:   cmp.Or(value.Name, signed.Name),
+			Tag:    cmp.Or(value.Tag, signed.Tag),
+			Digest: cmp.Or(value.Digest, signed.Digest),
 		}
 		if asFarAsKnown == signed && !slices.Contains(signers, signer) {
 			signers = append(signers, signer)

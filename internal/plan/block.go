@@ -35,12 +35,19 @@ type Blocks []Block
 func (all Blocks) On(namespace, subject, file string) Blocks {
 	var found Blocks
 	for _, b := range all {
-		concerns := b.Namespace == namespace && (b.Subject == "" || b.Subject == subject)
-		if concerns && (len(b.Paths) == 0 || file != "" && b.Paths.Cover(file)) {
+		if b.concerns(namespace, subject) && b.covers(file) {
 			found = append(found, b)
 		}
 	}
 	return found
+}
+
+func (b Block) concerns(namespace, subject string) bool {
+	return b.Namespace == namespace && (b.Subject == "" || b.Subject == subject)
+}
+
+func (b Block) covers(file string) bool {
+	return len(b.Paths) == 0 || file != "" && b.Paths.Cover(file)
 }
 
 // NameDigests reports whether it takes a version's digest to tell if they block it.
@@ -61,7 +68,8 @@ func (all Blocks) Refuse(tag, digest string) (why reason.Reason, blocked bool) {
 		default:
 			continue
 		}
-		why = reason.New(reason.Blocked, "%s is blocked by %s", version, b.Name).WithFix("lift the Block, or wait for a newer version")
+		why = reason.New(reason.Blocked, "%s is blocked by %s", version, b.Name).
+			WithFix("lift the Block, or wait for a newer version")
 		if b.Reason != "" {
 			why.Message += " (" + strings.Join(strings.Fields(b.Reason), " ") + ")"
 		}
@@ -90,7 +98,8 @@ func (b Block) namesTag(tag string) bool {
 func (all Blocks) Fingerprint() string {
 	var text strings.Builder
 	for _, b := range all {
-		fmt.Fprintf(&text, "%q %v %v\n", []string{b.Name, b.Subject, b.Tag, b.Digest, b.Reason, fmt.Sprint(b.Paths)}, b.Range, b.Err)
+		words := []string{b.Name, b.Namespace, b.Subject, b.Tag, b.Digest, b.Reason}
+		fmt.Fprintf(&text, "%q %q %v %v\n", words, b.Paths, b.Range, b.Err)
 	}
 	return text.String()
 }

@@ -19,8 +19,10 @@ type Gone struct {
 
 // watchStandingValue looks at a value that stays.
 func (s *site) watchStandingValue() {
-	p, now := s.Policy, s.Group.Current
-	if p == nil || p.Rule == nil || now.Tag == "" || s.waiting {
+	p, now := s.Policy, s.From
+	// What is refused may be a range or a template, which no registry has.
+	isVersion := now.Tag != "" && s.Group.Refusal.Code == ""
+	if p == nil || p.Rule == nil || !isVersion || s.waiting {
 		return
 	}
 	s.watchVersion(now)
@@ -39,6 +41,7 @@ func (s *site) watchVersion(ref marker.Ref) {
 	if answer, _ := s.ask(DigestOf, ref.Tag, ""); answer.saysAbsent() {
 		why := reason.New(reason.VersionGone, "%s:%s is gone upstream, so it cannot be pulled", p.Name, ref.Tag).
 			WithFix("publish it again, or block it to move off it")
-		s.maker.Gone = append(s.maker.Gone, Gone{File: s.File, Line: s.Group.Markers[0].Line, Policy: p.Key, Tag: ref.Tag, Reason: why})
+		gone := Gone{File: s.File, Line: s.line(), Policy: p.Key, Tag: ref.Tag, Reason: why}
+		s.maker.Gone = append(s.maker.Gone, gone)
 	}
 }

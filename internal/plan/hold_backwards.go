@@ -20,7 +20,8 @@ func neverBackwards(m *Move) (reason.Reason, bool) {
 		return m.staysAboveChoice(), true
 	case rule.Admits(m.From.Tag):
 	case m.isHotFix() && m.setByPerson():
-		return reason.New(reason.WouldDowngrade, "%s is a person's hot fix above the policy's choice, %s, so it stays", m.From.Tag, m.To.Tag).
+		return reason.New(reason.WouldDowngrade, "%s is a person's hot fix above the policy's choice, %s, so it stays",
+			m.From.Tag, m.To.Tag).
 			WithFix("to go down, edit the value or block it"), true
 	case m.maker.RulesLag && m.looksAboveChoice() && m.setByPerson():
 		return m.awaitRules()
@@ -29,9 +30,11 @@ func neverBackwards(m *Move) (reason.Reason, bool) {
 }
 
 func (m *Move) staysAboveChoice() reason.Reason {
-	why := reason.New(reason.WouldDowngrade, "%s satisfies the policy and ranks above its choice, %s, so it stays", m.From.Tag, m.To.Tag).
+	why := reason.New(reason.WouldDowngrade, "%s satisfies the policy and ranks above its choice, %s, so it stays",
+		m.From.Tag, m.To.Tag).
 		WithFix("to go down, edit the value, narrow the policy or block the version")
-	if i := slices.IndexFunc(m.Policy.Held, func(h policy.Candidate) bool { return h.Tag == m.From.Tag }); i >= 0 {
+	i := slices.IndexFunc(m.Policy.Held, func(h policy.Candidate) bool { return h.Tag == m.From.Tag })
+	if i >= 0 {
 		why.Message += " (" + m.Policy.Held[i].Message + ")"
 	}
 	return why
@@ -78,8 +81,24 @@ func (m *Move) awaitRules() (reason.Reason, bool) {
 	if !answer.refuses() {
 		return free()
 	}
-	return reason.New(reason.AheadOfPolicy, "a person wrote %s, which is above the choice, %s, and which the policy has not been seen to admit",
+	return reason.New(reason.AheadOfPolicy,
+		"a person wrote %s, which is above the choice, %s, and which the policy has not been seen to admit",
 		m.From.Tag, m.To.Tag).WithFix("widen the policy; or, to go down, edit the value or block it"), true
+}
+
+// personsOtherImage holds, where rules lag, an image that a person has put in the place
+// of the policy's: the commit may also point the policy there.
+func personsOtherImage(m *Move) (reason.Reason, bool) {
+	if !m.maker.RulesLag || m.isOfSameImage() {
+		return free()
+	}
+	arrival, found := m.arrival()
+	if !found || arrival.Automated || !m.Policy.mayBeImage(arrival.From.Name) {
+		return free()
+	}
+	return reason.New(reason.AheadOfPolicy, "%s replaced %s with %s in commit %.7s, and the policy has not followed",
+		arrival.Author, arrival.From.Name, m.From.Name, arrival.Commit).
+		WithFix("point the policy at that image, or revert that commit"), true
 }
 
 // oldestFirst holds what "order: desc" would lower: it selects the least tag, which few mean.
@@ -92,6 +111,6 @@ func oldestFirst(m *Move) (reason.Reason, bool) {
 	if m.From.Tag == "" || !rule.Admits(m.From.Tag) || rule.Compare(m.To.Tag, m.From.Tag) <= 0 {
 		return free()
 	}
-	return reason.New(reason.OldestFirst, "order: desc selects the least tag, so it would lower %s to %s", m.From.Tag, m.To.Tag).
-		WithFix("%s", warning.Fix), true
+	return reason.New(reason.OldestFirst, "order: desc selects the least tag, so it would lower %s to %s",
+		m.From.Tag, m.To.Tag).WithFix("%s", warning.Fix), true
 }

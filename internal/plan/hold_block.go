@@ -3,6 +3,8 @@ package plan
 import (
 	"cmp"
 	"iter"
+	"slices"
+	"sort"
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/choose"
@@ -12,18 +14,30 @@ import (
 // maxVetted is how many versions are put to the gates in search of one that is not blocked.
 const maxVetted = 20
 
+// blocks returns those that concern the site.
 func (s *site) blocks() Blocks {
 	if len(s.maker.Blocks) == 0 {
 		return nil
 	}
-	return s.maker.Blocks.On(s.Policy.Key.Namespace, s.Policy.Subject, s.Path())
+	p := s.Policy
+	own, known := s.maker.blocksOf[p.Key]
+	if !known {
+		for _, b := range s.maker.Blocks {
+			if b.concerns(p.Key.Namespace, p.Subject) {
+				own = append(own, b)
+			}
+		}
+		s.maker.blocksOf[p.Key] = own
+	}
+	return own.On(p.Key.Namespace, p.Subject, s.Path())
 }
 
 // unreadableBlock holds all that an invalid Block might cover.
 func unreadableBlock(m *Move) (reason.Reason, bool) {
 	for _, b := range m.blocks() {
 		if b.Err != nil {
-			return reason.New(reason.BlockUnusable, "%s holds all that it might cover until it is mended: %v", b.Name, b.Err), true
+			return reason.New(reason.BlockUnusable, "%s holds all that it might cover until it is mended: %v",
+				b.Name, b.Err), true
 		}
 	}
 	return free()
@@ -51,7 +65,9 @@ func stayOffBlocked(m *Move) (reason.Reason, bool) {
 // A look-up that fails counts as a Block with the code CouldNotCheck.
 func (s *site) blocked(tag, digest string) (reason.Reason, bool) {
 	blocks := s.blocks()
-	if why, blocked := blocks.Refuse(tag, digest); blocked || digest != "" || tag == "" || !blocks.NameDigests() {
+	why, blocked := blocks.Refuse(tag, digest)
+	lacksDigest := digest == "" && tag != "" && blocks.NameDigests()
+	if blocked || !lacksDigest {
 		return why, blocked
 	}
 	answer, _ := s.ask(DigestOf, tag, "")
@@ -65,7 +81,12 @@ func (s *site) choiceBlocked(c choose.Choice) (reason.Reason, bool) {
 	if !s.marksVersion() {
 		return free()
 	}
-	return s.blocked(c.Tag, cmp.Or(c.Digest, c.Checked))
+	why, blocked := s.blocked(c.Tag, cmp.Or(c.Digest, c.Checked))
+	if blocked || s.written(s.refOf(c)).Digest != "" {
+		return why, blocked
+	}
+	// A tag that is written alone runs the digest that it has now, whichever the policy remembers.
+	return s.blocked(c.Tag, "")
 }
 
 func (s *site) currentBlocked() (reason.Reason, bool) {
@@ -75,24 +96,42 @@ func (s *site) currentBlocked() (reason.Reason, bool) {
 	return s.blocked(s.From.Tag, s.From.Digest)
 }
 
-// unblocked yields the versions, from the policy's choice down, that may stand here and
-// pass the gates. It ends before the first tag for which wanted is false.
-func (s *site) unblocked(wanted func(tag string) bool) iter.Seq[choose.Choice] {
+// ranking returns the admitted tags from the policy's choice down.
+func (s *site) ranking() []string {
+	p := s.Policy
+	tags, known := s.maker.rankings[p.Key]
+	if known || p.Choice == nil {
+		return tags
+	}
+	// It fails only where the policy admits no tag.
+	if ranked, err := p.Rule.Rank(p.Tags.All()); err == nil {
+		isAboveChoice := func(tag string) bool { return p.Rule.Compare(tag, p.Choice.Tag) > 0 }
+		tags = slices.DeleteFunc(slices.Collect(ranked), isAboveChoice)
+	}
+	s.maker.rankings[p.Key] = tags
+	return tags
+}
+
+// splitRanking returns the part of the ranking that is no worse than the present value, and the rest.
+func (s *site) splitRanking() (better, below []string) {
+	tags := s.ranking()
+	at := sort.Search(len(tags), func(i int) bool { return !s.isNoWorse(tags[i]) })
+	return tags[:at], tags[at:]
+}
+
+func (s *site) isNoWorse(tag string) bool {
+	return s.From.Tag == "" || s.Policy.Rule.Compare(tag, s.From.Tag) >= 0
+}
+
+// unblocked yields those of the tags that may stand here and pass the gates.
+func (s *site) unblocked(tags []string) iter.Seq[choose.Choice] {
 	return func(yield func(choose.Choice) bool) {
-		p := s.Policy
-		if p.Choice == nil {
-			return
-		}
-		ranking, err := p.Rule.Rank(p.Tags.All())
-		if err != nil {
-			return
-		}
-		vetted := 0
-		for tag := range ranking {
-			if !wanted(tag) || vetted == maxVetted || s.waiting {
+		blocks, vetted := s.blocks(), 0
+		for _, tag := range tags {
+			if vetted == maxVetted || s.waiting {
 				return
 			}
-			if _, blocked := s.blocks().Refuse(tag, ""); blocked || p.Rule.Compare(tag, p.Choice.Tag) > 0 {
+			if _, blocked := blocks.Refuse(tag, ""); blocked {
 				continue
 			}
 			vetted++
@@ -133,8 +172,12 @@ func (s *site) moveToBestUnblocked(choiceBlocked reason.Reason) marker.Decision 
 	if choiceBlocked.Code != reason.Blocked {
 		return held(choiceBlocked)
 	}
-	canStay := p.mayBeImage(s.From.Name) && p.Rule.Admits(s.From.Tag)
-	for c := range s.unblocked(func(tag string) bool { return !canStay || p.Rule.Compare(tag, s.From.Tag) > 0 }) {
+	tags := s.ranking()
+	if p.mayBeImage(s.From.Name) && p.Rule.Admits(s.From.Tag) {
+		tags, _ = s.splitRanking()
+		tags = slices.DeleteFunc(slices.Clone(tags), func(tag string) bool { return tag == s.From.Tag })
+	}
+	for c := range s.unblocked(tags) {
 		if s.doubt.Code != "" {
 			break
 		}
@@ -149,10 +192,9 @@ func (s *site) moveOffBlock(blocked reason.Reason) marker.Decision {
 	if blocked.Code != reason.Blocked {
 		return held(blocked)
 	}
-	p := s.Policy
-	isBetter := func(tag string) bool { return s.From.Tag == "" || p.Rule.Compare(tag, s.From.Tag) >= 0 }
+	better, below := s.splitRanking()
 	var lastHold reason.Reason
-	for _, candidates := range []iter.Seq[choose.Choice]{s.unblocked(isBetter), s.earlierVersions(), s.unblocked(func(string) bool { return true })} {
+	for _, candidates := range []iter.Seq[choose.Choice]{s.unblocked(better), s.earlierVersions(), s.unblocked(below)} {
 		for c := range candidates {
 			if s.doubt.Code != "" || s.waiting {
 				return held(s.doubt)
@@ -161,7 +203,7 @@ func (s *site) moveOffBlock(blocked reason.Reason) marker.Decision {
 			m.OffBlock = true
 			d := s.try(m)
 			switch {
-			case s.move != nil && !isBetter(c.Tag):
+			case s.move != nil && c.Tag != "" && !s.isNoWorse(c.Tag):
 				d.Reason = reason.New(reason.MovedDown, "%s, so the value moves down to %s", blocked.Message, c.Tag)
 				return d
 			case s.move != nil || d.Reason.Code == reason.CouldNotCheck || s.waiting:
@@ -177,17 +219,26 @@ func (s *site) moveOffBlock(blocked reason.Reason) marker.Decision {
 	if lastHold.Message != "" {
 		blocked.Message += ": " + lastHold.Message
 	}
-	s.maker.Unsettled[p.Key] = true
+	s.maker.Unsettled[s.Policy.Key] = true
 	return held(blocked.WithFix("publish a fixed version, or edit the value"))
 }
 
-// earlierVersions yields the last version that stood here and still may, if it passes the gates.
+// earlierVersions yields the versions that stood here, the last first, if they still may and pass the gates.
 func (s *site) earlierVersions() iter.Seq[choose.Choice] {
 	return func(yield func(choose.Choice) bool) {
 		p := s.Policy
 		tried := 0
 		for change := range s.History() {
 			before := change.From
+			if before.Tag == "" && before.Digest == "" {
+				continue
+			}
+			if before.Tag == "" {
+				before.Tag = s.claimedTag(before.Digest)
+			}
+			if s.waiting {
+				return
+			}
 			if !p.mayBeImage(before.Name) || before.Tag != "" && !p.Rule.Admits(before.Tag) {
 				continue
 			}

@@ -11,45 +11,55 @@ import (
 
 // personsEdit makes a revert stick, and any edit by which a person lowered a value.
 func personsEdit(m *Move) (reason.Reason, bool) {
-	for change := range m.removals() {
-		if change.Automated || !m.bringsBack(change) {
-			continue
+	if !m.isOfSameImage() {
+		return free()
+	}
+	for removal := range m.removals() {
+		if !removal.Automated && m.bringsBack(removal) {
+			return reverted(removal), true
 		}
-		taken, next := change.From.Tag, "a version above it"
-		if removesDigest(change) {
-			taken, next = marker.Ref{Tag: change.From.Tag, Digest: change.From.Digest}.String(), "a new digest"
-		}
-		return reason.New(reason.Reverted, "%s took %s out in commit %.7s, so the value stays until there is %s", change.Author, taken, change.Commit, next).
-			WithFix("to go forward now, write %s or a higher version yourself, or revert that commit", taken), true
 	}
 	return free()
 }
 
-// removals yields the changes that took a version out of the place and still stand,
-// the newest first: no one has written that version, or a higher one, since.
+func reverted(c ledger.Change) reason.Reason {
+	taken, next := c.From.Tag, "a version above it"
+	switch {
+	case removesDigest(c):
+		taken, next = marker.Ref{Tag: c.From.Tag, Digest: c.From.Digest}.String(), "a new digest"
+	case taken == "":
+		taken, next = c.From.String(), "another one"
+	}
+	return reason.New(reason.Reverted, "%s took %s out in commit %.7s, so the value stays until there is %s",
+		c.Author, taken, c.Commit, next).
+		WithFix("to go forward now, write %s or a higher version yourself, or revert that commit", taken)
+}
+
+// removals yields the changes that lowered the place and still stand, the newest
+// first: no person has written the version that they took out, or a higher one, since.
 func (m *Move) removals() iter.Seq[ledger.Change] {
 	return func(yield func(ledger.Change) bool) {
-		var newer []ledger.Change
+		var byPeople []ledger.Change
 		for change := range m.History() {
-			if n := len(newer) - 1; n >= 0 && undoes(newer[n], change) && m.stillStands(newer[n], newer[:n]) && !yield(newer[n]) {
-				return
-			}
 			lowers := m.lowers(change)
-			// Whatever was taken out before an automated step up lies below that.
-			if change.Automated && !lowers {
+			if lowers && m.stillStands(change, byPeople) && !yield(change) {
 				return
 			}
-			if lowers && m.stillStands(change, newer) && !yield(change) {
+			if !change.Automated {
+				byPeople = append(byPeople, change)
+				continue
+			}
+			// An automated step up was free to be made, so every older removal had ended.
+			hasVersion := change.To.Tag != "" || change.To.Digest != ""
+			if !lowers && hasVersion && m.isWithinImage(change) {
 				return
 			}
-			newer = append(newer, change)
 		}
 	}
 }
 
-// undoes reports whether a person has put back what an automated change replaced, whichever way that went.
-func undoes(later, earlier ledger.Change) bool {
-	return !later.Automated && earlier.Automated && later.From == earlier.To && later.To == earlier.From
+func (m *Move) isWithinImage(c ledger.Change) bool {
+	return m.Policy.mayBeImage(c.From.Name) && m.Policy.mayBeImage(c.To.Name)
 }
 
 func removesDigest(c ledger.Change) bool {
@@ -58,38 +68,81 @@ func removesDigest(c ledger.Change) bool {
 
 // lowers reports whether a change went down. Digests have no order, so there any change by a person does.
 func (m *Move) lowers(c ledger.Change) bool {
-	p := m.Policy
 	switch {
-	case !p.mayBeImage(c.From.Name) || !p.mayBeImage(c.To.Name):
+	case !m.isWithinImage(c):
 		return false
 	case removesDigest(c):
 		return !c.Automated
 	}
-	return c.From.Tag != "" && p.Rule.Compare(c.To.Tag, c.From.Tag) < 0
+	return c.From.Tag != "" && m.Policy.Rule.Compare(c.To.Tag, c.From.Tag) < 0
 }
 
 func (m *Move) stillStands(removal ledger.Change, newer []ledger.Change) bool {
 	p, taken := m.Policy, removal.From
-	if !p.mayBeImage(taken.Name) || taken.Tag != "" && !p.Rule.Admits(taken.Tag) {
+	if taken.Tag != "" && !p.Rule.Admits(taken.Tag) {
 		return false
 	}
 	return !slices.ContainsFunc(newer, func(c ledger.Change) bool {
-		if removesDigest(removal) {
+		switch {
+		case c.Commit == removal.Commit:
+			return false
+		case removesDigest(removal):
 			return c.To.Digest == taken.Digest
 		}
-		return p.mayBeImage(c.To.Name) && !p.above(taken.Tag, c.To.Tag)
+		return p.mayBeImage(c.To.Name) && c.To.Tag != "" && !p.above(taken.Tag, c.To.Tag)
 	})
 }
 
 // bringsBack reports whether the move would write what a change took out, or something no better.
 func (m *Move) bringsBack(removal ledger.Change) bool {
-	p, taken := m.Policy, removal.From
-	if removesDigest(removal) {
+	taken := removal.From
+	switch {
+	case !m.marksVersion():
+		return false
+	case removesDigest(removal):
 		return m.To.Digest == taken.Digest
-	}
-	escapesDownwards := m.OffBlock && p.above(m.From.Tag, m.To.Tag)
-	if escapesDownwards {
+	case m.OffBlock && m.goesDown():
 		return m.To.Tag == taken.Tag
 	}
-	return !p.above(m.To.Tag, taken.Tag)
+	return !m.Policy.above(m.To.Tag, taken.Tag)
+}
+
+// personsPutBack makes a revert stick that lowered nothing: that of an automated move
+// down, or to another image or name. It does not keep a blocked version.
+func personsPutBack(m *Move) (reason.Reason, bool) {
+	if m.OffBlock {
+		return free()
+	}
+	arrival, found := m.arrival()
+	if !found || arrival.Automated || m.lowers(arrival) || !m.overrules(arrival) {
+		return free()
+	}
+	isOlder := false
+	for change := range m.History() {
+		if !isOlder || change.From != m.Group.Current {
+			isOlder = isOlder || change == arrival
+			continue
+		}
+		// This is how the value last left the place.
+		wentUp := m.isWithinImage(change) && m.Policy.above(change.To.Tag, change.From.Tag)
+		if !change.Automated || wentUp {
+			return free()
+		}
+		return reason.New(reason.Reverted, "%s put %s back in commit %.7s, so it stays until there is a better version",
+			arrival.Author, m.Group.Current, arrival.Commit).
+			WithFix("to go on now, write %s yourself, or revert that commit", m.written(m.To)), true
+	}
+	return free()
+}
+
+// overrules reports whether the move would go back on a change, while the policy still admits what that replaced.
+func (m *Move) overrules(c ledger.Change) bool {
+	p, taken := m.Policy, c.From
+	switch {
+	case taken.Tag == "":
+		return m.written(m.To) == taken
+	case !p.mayBeImage(taken.Name) || !p.Rule.Admits(taken.Tag):
+		return false
+	}
+	return m.goesDown() || !p.above(m.To.Tag, taken.Tag)
 }

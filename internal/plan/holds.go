@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/reason"
 )
 
@@ -18,6 +19,8 @@ var holds = []Hold{
 	neverBackwards,
 	oldestFirst,
 	personsEdit,
+	personsPutBack,
+	personsOtherImage,
 	stayOffBlocked,
 	newerDigest,
 	digestRequired,
@@ -29,8 +32,12 @@ func HoldsEverywhere(p *Policy, blocks Blocks, now time.Time) []reason.Reason {
 	if p.Choice == nil || p.Rule == nil {
 		return nil
 	}
-	nowhere := &site{Policy: p, Group: &marker.Group{Kind: marker.Kind(p.Key.Kind)}, maker: newMaker(Input{Blocks: blocks, Now: now})}
-	nowhere.Place.Policy = p.Key
+	nowhere := &site{
+		Place:  ledger.Place{Policy: p.Key},
+		Policy: p,
+		Group:  &marker.Group{Kind: marker.Kind(p.Key.Kind)},
+		maker:  newMaker(Input{Blocks: blocks, Now: now}),
+	}
 	var reasons []reason.Reason
 	for _, hold := range holds {
 		if why, isHeld := hold(nowhere.moveTo(*p.Choice)); isHeld {

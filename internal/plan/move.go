@@ -24,7 +24,11 @@ func (s *site) moveTo(c choose.Choice) *Move { return &Move{site: s, To: s.refOf
 
 // Change returns the move as the ledger will read it from the commit.
 func (m *Move) Change() ledger.Change {
-	return ledger.Change{Place: m.Place, Line: m.Group.Markers[0].Line, From: m.Group.Current, To: m.written(m.To)}
+	change := ledger.Change{Place: m.Place, Line: m.line(), From: m.Group.Current, To: m.written(m.To)}
+	if change.To.Tag == "" && change.To.Digest != "" {
+		change.ClaimedTag = m.To.Tag
+	}
+	return change
 }
 
 // Trailers returns what the gates found, as lines for the end of a commit message.
@@ -39,6 +43,10 @@ func (m *Move) Trailers() []string {
 func (m *Move) isOfSameImage() bool { return m.Policy.mayBeImage(m.From.Name) }
 
 func (m *Move) keepsTag() bool { return m.isOfSameImage() && m.From.Tag == m.To.Tag }
+
+func (m *Move) goesDown() bool {
+	return m.From.Tag != "" && m.isOfSameImage() && m.Policy.above(m.From.Tag, m.To.Tag)
+}
 
 // try returns the decision for a move: to make it, or why not.
 func (s *site) try(m *Move) marker.Decision {
@@ -82,20 +90,25 @@ func (m *Move) pin() (why reason.Reason, failed bool) {
 func (m *Move) decision() marker.Decision {
 	d := marker.Decision{To: m.To}
 	if m.Choice.Verified() && m.marksVersion() && !m.Group.CarriesDigest {
-		fix := "use a whole reference or :tag@digest, or add a :digest marker"
-		if m.Group.Kind == marker.Chart {
-			fix = "a chart version cannot carry one, so keep the repository's versions immutable"
-		}
-		d.Reason = reason.Reason{Code: reason.Unpinned, Message: m.To.Tag + " is verified, but unpinned: it is written without its digest", Fix: fix}
+		d.Reason = reason.New(reason.Unpinned, "%s is verified, but unpinned: it is written without its digest",
+			m.To.Tag).WithFix("%s", m.howToPin("keep the repository's versions immutable"))
 	}
 	return d
+}
+
+// howToPin says how the value can come to carry a digest, or what to do about a chart's instead.
+func (m *Move) howToPin(forChart string) string {
+	if m.Group.Kind == marker.Chart {
+		return "a chart version cannot carry one, so " + forChart
+	}
+	return "use a whole reference or :tag@digest, or add a :digest marker"
 }
 
 // gatesAgain is the last hold, since it asks the registry: a gated choice must still be
 // under the same keys and, where it is written without its digest, still have that.
 func gatesAgain(m *Move) (reason.Reason, bool) {
 	if len(m.Choice.Gates) == 0 {
-		return reason.Reason{}, false
+		return free()
 	}
 	digest := ""
 	if m.written(m.To).Digest == "" && m.marksVersion() {

@@ -142,13 +142,27 @@ type maker struct {
 	unwritable map[spot]marker.Outcome
 	// sites holds every group, by file and line.
 	sites []*site
+	// heldByTies counts the moves that ties have stopped.
+	heldByTies int
+	// These are worked out once for each policy, when they are first needed.
+	blocksOf map[objects.Key]Blocks
+	rankings map[objects.Key][]string
 }
 
 func newMaker(in Input) *maker {
-	m := &maker{Input: in, unwritable: map[spot]marker.Outcome{}, Plan: &Plan{
-		Unsettled: map[objects.Key]bool{}, Questions: map[Question]bool{}, Unread: map[ledger.Place]bool{},
-		decisions: map[reading]marker.Decision{}, failures: map[objects.Key]error{},
-	}}
+	m := &maker{
+		Input: in,
+		Plan: &Plan{
+			Unsettled: map[objects.Key]bool{},
+			Questions: map[Question]bool{},
+			Unread:    map[ledger.Place]bool{},
+			decisions: map[reading]marker.Decision{},
+			failures:  map[objects.Key]error{},
+		},
+		unwritable: map[spot]marker.Outcome{},
+		blocksOf:   map[objects.Key]Blocks{},
+		rankings:   map[objects.Key][]string{},
+	}
 	for _, o := range in.Unwritable {
 		m.unwritable[spot{o.File, o.Line}] = o
 	}

@@ -63,7 +63,10 @@ func (p *Policy) mayBeImage(name string) bool {
 	return slices.Equal(a[len(a)-compared:], b[len(b)-compared:])
 }
 
-func pathElements(r registry.Repository) []string { return strings.Split(r.Path(), "/") }
+// pathElements leaves out the folder of Docker Hub's official images, as some mirrors do.
+func pathElements(r registry.Repository) []string {
+	return strings.Split(strings.TrimPrefix(r.Path(), "library/"), "/")
+}
 
 var dottedVersion = regexp.MustCompile(`\d+(\.\d+)+`)
 

@@ -21,7 +21,8 @@ func Review(in Input, changes []ledger.Change) Verdict {
 	m := newMaker(in)
 	var refusal reason.Reason
 	for _, change := range changes {
-		s := &site{File: change.File, Place: change.Place, Group: &marker.Group{Current: change.To}, From: change.To, maker: m}
+		group := &marker.Group{Current: change.To}
+		s := &site{File: change.File, Place: change.Place, Group: group, From: change.To, maker: m}
 		if _, skipped := in.Skip(s.Place); skipped || change.To == (marker.Ref{}) {
 			continue
 		}

@@ -71,21 +71,30 @@ func (s *site) History() iter.Seq[ledger.Change] {
 	}
 }
 
+// arrival returns the change that brought the present value. There is none if it came with its marker.
+func (s *site) arrival() (_ ledger.Change, found bool) {
+	for change := range s.History() {
+		if change.To == s.Group.Current {
+			return change, true
+		}
+	}
+	return ledger.Change{}, false
+}
+
 // setByPerson reports whether the present value is a person's work.
 func (s *site) setByPerson() bool {
 	if s.maker.Pasts == nil {
 		return !slices.Contains(s.Policy.Chosen, s.From.Tag)
 	}
-	for change := range s.History() {
-		if change.To == s.Group.Current {
-			return !change.Automated
-		}
-	}
-	return true
+	arrival, _ := s.arrival()
+	return !arrival.Automated
 }
 
+func (s *site) line() int { return s.Group.Markers[0].Line }
+
 func (s *site) marks(parts ...marker.Part) bool {
-	return slices.ContainsFunc(s.Group.Markers, func(m marker.Marker) bool { return slices.Contains(parts, m.Part) })
+	isWanted := func(m marker.Marker) bool { return slices.Contains(parts, m.Part) }
+	return slices.ContainsFunc(s.Group.Markers, isWanted)
 }
 
 func (s *site) marksTag() bool     { return s.marks(marker.Whole, marker.Tag, marker.TagDigest) }
@@ -157,6 +166,9 @@ func (s *site) decideOwn() marker.Decision {
 	if err := s.rankBareDigest(); err != nil {
 		return held(s.couldNot("tell which tag has the digest "+s.From.Digest, err))
 	}
+	if s.waiting {
+		return held(reason.Reason{})
+	}
 	if why, blocked := s.currentBlocked(); blocked {
 		return s.moveOffBlock(why)
 	}
@@ -167,34 +179,6 @@ func (s *site) decideOwn() marker.Decision {
 		return s.moveToBestUnblocked(why)
 	}
 	return s.try(s.moveTo(*p.Choice))
-}
-
-// rankBareDigest gives a digest with no tag its place in the ranking, as far as that can
-// be known: it looks among the past choices and the held tags above the choice.
-func (s *site) rankBareDigest() error {
-	p := s.Policy
-	isBare := s.From.Tag == "" && s.From.Digest != "" && p.mayBeImage(s.From.Name)
-	if !isBare || p.Choice == nil || s.From.Digest == p.Choice.Digest {
-		return nil
-	}
-	tags := slices.Clone(p.Chosen)
-	for _, h := range p.Held {
-		tags = append(tags, h.Tag)
-	}
-	for _, tag := range tags {
-		if p.Rule.Compare(tag, p.Choice.Tag) <= 0 || !p.Rule.Admits(tag) {
-			continue
-		}
-		answer, _ := s.ask(DigestOf, tag, "")
-		if answer.Err != nil && !answer.saysAbsent() {
-			return answer.Err
-		}
-		if answer.Digest == s.From.Digest {
-			s.From.Tag = tag
-			return nil
-		}
-	}
-	return nil
 }
 
 func (s *site) refOf(c choose.Choice) marker.Ref {

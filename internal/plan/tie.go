@@ -3,8 +3,9 @@ package plan
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"path"
-	"strings"
+	"slices"
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/ledger"
@@ -12,95 +13,153 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// A tie joins a digest to a tag that stands in another document or file. They move
-// together or not at all: else the tag would name one version and run another.
-type tie struct{ digest, tag *site }
+// A tie joins digests to the tags that stand nearest to them, in other documents or files.
+// They move together or not at all: else a tag would name one version and run another.
+type tie struct{ digests, tags []*site }
 
 // tieDigests holds each digest whose tag stays, and each tag whose digest stays.
 func (m *maker) tieDigests() {
 	ties := m.findTies()
-	for changed := true; changed; {
-		changed = false
+	for held := -1; held != m.heldByTies; {
+		held = m.heldByTies
 		for _, t := range ties {
-			switch {
-			case t.tag.stays() && t.digest.fate == marker.Updated:
-				m.holdWith(t.digest, t.tag, "the digest does not move without the tag")
-			case t.disagree():
-				t.tag.why = reason.New(reason.NoDigest, "the tag and the digest would move to different versions").WithFix("set both by hand")
-				m.holdWith(t.digest, t.tag, "the digest does not move without the tag")
-				m.holdWith(t.tag, t.tag, "the tag stays")
-			case t.digest.stays() && t.tag.fate == marker.Updated && t.isPair():
-				m.holdWith(t.tag, t.digest, "the tag does not move without the digest")
-			default:
-				continue
-			}
-			changed = true
+			m.holdDisagreement(t)
+			m.holdDigests(t)
+			m.holdTags(t)
 		}
 	}
 }
 
-// isPair reports whether the tag is surely meant to run with this digest. One in another
-// folder may serve other digests too, or none.
-func (t tie) isPair() bool {
-	return t.tag.marks(marker.Tag) && path.Dir(t.tag.File) == path.Dir(t.digest.File)
-}
-
-// disagree reports whether both move, each to a version of its own.
-func (t tie) disagree() bool {
-	if t.tag.fate != marker.Updated || t.digest.fate != marker.Updated {
-		return false
-	}
-	return t.digest.move.To.Tag != "" && t.digest.move.To.Tag != t.tag.move.To.Tag
-}
-
 func (s *site) stays() bool { return s.fate == marker.Held || s.fate == marker.Dead }
+
+func moving(sites []*site) []*site {
+	return slices.DeleteFunc(slices.Clone(sites), func(s *site) bool { return s.fate != marker.Updated })
+}
+
+// holdDisagreement holds the tags that would move to another version than a digest.
+func (m *maker) holdDisagreement(t *tie) {
+	versions := map[string]bool{}
+	for _, digest := range moving(t.digests) {
+		if tag := digest.move.To.Tag; tag != "" {
+			versions[tag] = true
+		}
+	}
+	for _, tag := range moving(t.tags) {
+		agrees := len(versions) == 0 || len(versions) == 1 && versions[tag.move.To.Tag]
+		if !agrees {
+			m.hold(tag, reason.New(reason.NoDigest, "the tag and the digest would move to different versions").
+				WithFix("set both by hand"))
+		}
+	}
+}
+
+func (m *maker) holdDigests(t *tie) {
+	i := slices.IndexFunc(t.tags, (*site).stays)
+	if i < 0 {
+		return
+	}
+	for _, digest := range moving(t.digests) {
+		m.holdWith(digest, t.tags[i], "the digest does not move without the tag")
+	}
+}
+
+// holdTags holds only those in a digest's own folder. One in another may serve other digests too, or none.
+func (m *maker) holdTags(t *tie) {
+	staying := map[string]*site{}
+	for _, digest := range slices.Backward(t.digests) {
+		if digest.stays() {
+			staying[path.Dir(digest.File)] = digest
+		}
+	}
+	for _, tag := range moving(t.tags) {
+		if digest := staying[path.Dir(tag.File)]; digest != nil && tag.marks(marker.Tag) {
+			m.holdWith(tag, digest, "the tag does not move without the digest")
+		}
+	}
+}
 
 // holdWith holds s because other stays.
 func (m *maker) holdWith(s, other *site, because string) {
 	why := other.why
-	why.Message = fmt.Sprintf("%s at %s:%d: %s", because, other.File, other.Group.Markers[0].Line, cmp.Or(why.Message, "that is held"))
+	cause := cmp.Or(why.Message, "that is held")
+	why.Message = fmt.Sprintf("%s at %s:%d: %s", because, other.File, other.line(), cause)
 	if other.fate == marker.Dead {
 		why.Code = reason.TagMarkerDead
 	}
+	m.hold(s, why)
+}
+
+func (m *maker) hold(s *site, why reason.Reason) {
+	m.heldByTies++
 	s.fate, s.why = marker.Held, why
 	// Its first reading is enough: a group moves only if all of them may.
 	m.decisions[reading{spotOf(s.File, s.Group), s.Group.Current}] = held(why)
 }
 
+// A neighbourhood is one policy's markers of one part, in a file or under a folder.
+type neighbourhood struct {
+	policy objects.Key
+	part   marker.Part
+	path   string
+}
+
+// neighbourhoods yields those that a site lies in, the smallest first.
+func (s *site) neighbourhoods(part marker.Part) iter.Seq[neighbourhood] {
+	return func(yield func(neighbourhood) bool) {
+		n := neighbourhood{s.Place.Policy, part, s.File}
+		for yield(n) && path.Dir(n.path) != n.path {
+			n.path = path.Dir(n.path)
+		}
+	}
+}
+
 // findTies ties each digest that has no tag of its own to the nearest of its policy's
 // tags that have no digest, or else to the nearest whole references.
-func (m *maker) findTies() []tie {
-	var digests []*site
-	for _, s := range m.sites {
-		if s.marks(marker.Digest) && !s.marksTag() {
-			digests = append(digests, s)
-		}
-	}
-	if digests == nil {
+func (m *maker) findTies() []*tie {
+	isLoneDigest := func(s *site) bool { return s.marks(marker.Digest) && !s.marksTag() }
+	if !slices.ContainsFunc(m.sites, isLoneDigest) {
 		return nil
 	}
-	tags, wholes := map[objects.Key][]*site{}, map[objects.Key][]*site{}
-	for _, s := range append(m.deadSites(), m.sites...) {
-		policy := s.Place.Policy
-		switch {
-		case s.Group.Pinned || s.marks(marker.Digest):
-		case s.marks(marker.Tag):
-			tags[policy] = append(tags[policy], s)
-		case s.marks(marker.Whole):
-			wholes[policy] = append(wholes[policy], s)
+	around := map[neighbourhood]*tie{}
+	for _, s := range slices.Concat(m.deadSites(), m.sites) {
+		if s.Group.Pinned || s.marks(marker.Digest) || !s.marksTag() {
+			continue
+		}
+		part := marker.Whole
+		if s.marks(marker.Tag) {
+			part = marker.Tag
+		}
+		for n := range s.neighbourhoods(part) {
+			if around[n] == nil {
+				around[n] = &tie{}
+			}
+			around[n].tags = append(around[n].tags, s)
 		}
 	}
-	var ties []tie
-	for _, digest := range digests {
-		candidates := tags[digest.Place.Policy]
-		if candidates == nil {
-			candidates = wholes[digest.Place.Policy]
+	var ties []*tie
+	for _, s := range m.sites {
+		if !isLoneDigest(s) {
+			continue
 		}
-		for _, tag := range nearestTo(digest.File, candidates) {
-			ties = append(ties, tie{digest, tag})
+		t := cmp.Or(s.nearestTie(around, marker.Tag), s.nearestTie(around, marker.Whole))
+		if t == nil {
+			continue
 		}
+		if t.digests == nil {
+			ties = append(ties, t)
+		}
+		t.digests = append(t.digests, s)
 	}
 	return ties
+}
+
+func (s *site) nearestTie(around map[neighbourhood]*tie, part marker.Part) *tie {
+	for n := range s.neighbourhoods(part) {
+		if t := around[n]; t != nil {
+			return t
+		}
+	}
+	return nil
 }
 
 // deadSites stands in for the markers that name a policy but can never take effect. Each may be a tag's.
@@ -120,33 +179,4 @@ func (m *maker) deadSites() []*site {
 		}
 	}
 	return sites
-}
-
-// nearestTo returns the sites that share the most of a file's path.
-func nearestTo(file string, sites []*site) []*site {
-	var nearest []*site
-	most := -1
-	for _, s := range sites {
-		shared := sharedElements(file, s.File)
-		if shared > most {
-			nearest, most = nil, shared
-		}
-		if shared == most {
-			nearest = append(nearest, s)
-		}
-	}
-	return nearest
-}
-
-func sharedElements(a, b string) (count int) {
-	for a != "" && b != "" {
-		var headA, headB string
-		headA, a, _ = strings.Cut(a, "/")
-		headB, b, _ = strings.Cut(b, "/")
-		if headA != headB {
-			break
-		}
-		count++
-	}
-	return count
 }

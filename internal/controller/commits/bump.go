@@ -158,6 +158,7 @@ func (b *bump) skip(place ledger.Place) (marker.Decision, bool) {
 func (b *bump) history(ctx context.Context) *ledger.Reader {
 	name, _ := git.Branch(b.job.Checkout)
 	branch := ledger.Branch{URL: b.job.Remote.URL, Login: b.job.Remote.Identity, Name: name}
+	branch.PushPrefix = cmp.Or(b.job.PushBranch, "tagtide/")
 	return b.opts.Ledger.Reader(branch, git.Borrow(ctx), b.ledger.Author)
 }
 
