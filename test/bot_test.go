@@ -20,12 +20,13 @@ import (
 func TestAWebhookStormIsCoalesced(t *testing.T) {
 	s, door := newShop(t), harness.NewFiles(t)
 	var scans atomic.Int64
+	var unlisted sync.Map
 	s.registry = testpeer.MemoryRegistry(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			if strings.HasSuffix(r.URL.Path, "/tags/list") {
 				scans.Add(1)
 			}
-			next.ServeHTTP(w, r)
+			withoutTags(&unlisted, next).ServeHTTP(w, r)
 		})
 	})
 	s.registry.Seed(t, "team/web", "1.1.0")
@@ -34,23 +35,35 @@ func TestAWebhookStormIsCoalesced(t *testing.T) {
 	server := user.Serve(t, door)
 	s.await(t, "1.1.0")
 
-	scans.Store(0)
+	// Only a webhook can tell of this tag. A scan that is asked for comes after any that a webhook has started.
+	const announced = "1.1.1"
+	unlisted.Store(announced, true)
+	s.registry.Seed(t, "team/web", announced)
+	catchUp := func() {
+		for _, object := range [][]string{{"imagerepository", "web"}, {"imagepolicy", "web"}, {"imageupdateautomation", "fleet"}} {
+			user.Expect(t, 0, "reconcile", "--server", server.URL(), object[0], "apps/"+object[1])
+		}
+	}
 	for _, authorization := range []string{"", "Bearer wrong"} {
-		request, err := http.NewRequest(http.MethodPost, server.HookURL(), strings.NewReader(`{"events":[{"action":"push","target":{"repository":"team/web","tag":"1.1.0"}}]}`))
+		event := fmt.Sprintf(`{"events":[{"action":"push","target":{"repository":"team/web","tag":%q},"request":{"host":%q}}]}`,
+			announced, s.registry.Host)
+		request, err := http.NewRequest(http.MethodPost, server.HookURL(), strings.NewReader(event))
 		if err != nil {
 			t.Fatal(err)
 		}
+		request.Header.Set("Content-Type", "application/json")
 		request.Header.Set("Authorization", authorization)
 		if code, _ := harness.Do(t, request); code != http.StatusUnauthorized {
 			t.Errorf("with Authorization %q the answer is %d", authorization, code)
 		}
 	}
-	// A round trip through the engine gives a wrongly started scan time to show.
-	user.Expect(t, 0, "reconcile", "--server", server.URL(), "imageupdateautomation", "apps/fleet")
-	if n := scans.Load(); n != 0 {
-		t.Fatalf("refused webhooks caused %d scans", n)
-	}
+	catchUp()
+	s.expect(t, "main", "1.1.0")
+	server.Hook(t, s.registry.Host, "team/web", announced)
+	catchUp()
+	s.expect(t, "main", announced)
 
+	scans.Store(0)
 	start := time.Now()
 	for i := range 10_000 {
 		tag := "1.1.0"

@@ -27,9 +27,10 @@ type pullRequest struct {
 type reviewedRepo struct {
 	*testpeer.GitRepo
 	provider forge.Provider
-	// fake is nil on Gitea.
-	fake *hosted.Forge
-	user *harness.User
+	// fake and server are nil on Gitea.
+	fake   *hosted.Forge
+	server *testpeer.GitHTTP
+	user   *harness.User
 	// objects has its automation "fleet" and the logins.
 	objects string
 
@@ -85,11 +86,12 @@ func onHosted(t *testing.T, provider forge.Provider) reviewedRepo {
 	end := func(number int, state string) string {
 		fake.Lock()
 		defer fake.Unlock()
-		fake.Pulls[number-1].State = state
-		return fake.Pulls[number-1].Head
+		pull := fake.Pulls[number-1]
+		pull.State, pull.LastCommit = state, repo.Head(t, pull.Head)
+		return pull.Head
 	}
 	return reviewedRepo{
-		GitRepo: repo, provider: provider, fake: fake, user: harness.NewUser(t),
+		GitRepo: repo, provider: provider, fake: fake, server: server, user: harness.NewUser(t),
 		objects: harness.Secret("forge", "token", hosted.Token) + harness.Automation("fleet", repo.URL, ""),
 		all: func() (all []pullRequest) {
 			fake.Lock()

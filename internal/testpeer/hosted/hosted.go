@@ -41,6 +41,8 @@ type Pull struct {
 	Number int
 	State  string // open, closed or merged
 	Fork   bool
+	// LastCommit is set once it has ended, and stops following its branch.
+	LastCommit string
 }
 
 type object = map[string]any
@@ -122,10 +124,14 @@ func (f *Forge) state(p *Pull) string {
 
 func (f *Forge) show(p *Pull) object {
 	source := map[bool]int{false: 1, true: 2}[p.Fork]
+	commit := p.LastCommit
+	if commit == "" {
+		commit = f.head(p.Head)
+	}
 	if f.Provider == forge.GitLab {
 		return object{
 			"id": 9000 + p.Number, "iid": p.Number, "web_url": fmt.Sprint("https://forge.test/org/fleet/merge_requests/", p.Number), "state": f.state(p), "title": p.Title, "description": p.Body,
-			"source_branch": p.Head, "target_branch": p.Base, "source_project_id": source, "target_project_id": 1, "sha": f.head(p.Head),
+			"source_branch": p.Head, "target_branch": p.Base, "source_project_id": source, "target_project_id": 1, "sha": commit,
 			"labels": append([]string{}, p.Labels...),
 		}
 	}
@@ -135,7 +141,7 @@ func (f *Forge) show(p *Pull) object {
 	}
 	shown := object{
 		"id": 9000 + p.Number, "number": p.Number, "html_url": fmt.Sprint("https://forge.test/org/fleet/pull/", p.Number), "state": f.state(p), "title": p.Title, "body": p.Body, "labels": labels,
-		"head": object{"ref": p.Head, "sha": f.head(p.Head), "repo": object{"id": source}}, "base": object{"ref": p.Base, "repo": object{"id": 1}},
+		"head": object{"ref": p.Head, "sha": commit, "repo": object{"id": source}}, "base": object{"ref": p.Base, "repo": object{"id": 1}},
 	}
 	if p.State == "merged" {
 		shown["merged_at"] = time.Now()
