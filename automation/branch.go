@@ -28,7 +28,7 @@ func (r *run) onPushBranch(ctx context.Context) error {
 	if r.Rebuild {
 		return r.propose(ctx, w, branch)
 	}
-	spent, err := r.isSpent(ctx, branch, base.Commit)
+	spent, err := r.isSpent(ctx, branch, w)
 	if err != nil {
 		return err
 	}
@@ -77,9 +77,10 @@ func (r *run) fetchListed(ctx context.Context, ref string) (git.Revision, error)
 	return v, nil
 }
 
-// isSpent reports whether the push branch has nothing left to give, so that it can start
-// again from the base: it is absent or merged, or its own commits were squashed or rebased into the base.
-func (r *run) isSpent(ctx context.Context, branch divergence, base git.Hash) (bool, error) {
+// isSpent reports whether the push branch should start again from the base. That is so if it is
+// absent or merged. A branch of the job's own commits is spent too once they were squashed or
+// rebased into the base, or if merging it would undo what the base has done since.
+func (r *run) isSpent(ctx context.Context, branch divergence, base *work) (bool, error) {
 	if branch.merged() || !branch.own {
 		return branch.merged(), nil
 	}
@@ -87,24 +88,46 @@ func (r *run) isSpent(ctx context.Context, branch divergence, base git.Hash) (bo
 	if err != nil {
 		return false, err
 	}
-	onBase, err := r.index(ctx, base, "")
+	index, err := r.index(ctx, base.parent, "")
 	if err != nil {
 		return false, err
 	}
+	bringsMore := false
 	for _, d := range differences {
-		brought, err := r.valuesBrought(ctx, d)
+		atFork, atHead, err := r.valuesAround(ctx, d)
 		if err != nil {
 			return false, err
 		}
-		found, _ := onBase.find(d.Path)
-		for _, v := range valuesOf(found.file) {
-			delete(brought, v)
-		}
-		if len(brought) > 0 {
-			return false, nil
+		found, _ := index.find(d.Path)
+		onBase := valuesOf(found.file)
+		for p, values := range atHead {
+			brought := slices.DeleteFunc(gained(atFork[p], values), func(v marker.Ref) bool {
+				return slices.Contains(onBase[p], v)
+			})
+			if len(brought) == 0 {
+				continue
+			}
+			if !slices.Equal(atFork[p], onBase[p]) || isReverted(base.root.outcomesOf(d.Path), p) {
+				return true, nil
+			}
+			bringsMore = true
 		}
 	}
-	return true, nil
+	return !bringsMore, nil
+}
+
+// isReverted reports whether a person's revert holds a policy's markers in a file, and none of them moves.
+func isReverted(outcomes []marker.Outcome, p policy) (reverted bool) {
+	for i := range outcomes {
+		switch o := &outcomes[i]; {
+		case policyOf(o) != p:
+		case o.State == marker.Updated:
+			return false
+		case o.Code == reason.Reverted:
+			reverted = true
+		}
+	}
+	return reverted
 }
 
 func (r *run) differences(ctx context.Context, branch divergence) ([]git.Difference, error) {
@@ -116,45 +139,48 @@ func (r *run) differences(ctx context.Context, branch divergence) ([]git.Differe
 	return r.repo.Diff(ctx, atFork, atHead)
 }
 
-type markedValue struct {
-	policy
-	marker.Ref
-}
+// markedValues holds a file's values by policy, in the file's order.
+type markedValues map[policy][]marker.Ref
 
-func valuesOf(f *marker.File) []markedValue {
+func valuesOf(f *marker.File) markedValues {
 	if f == nil {
 		return nil
 	}
-	values := make([]markedValue, len(f.Groups))
-	for i, g := range f.Groups {
-		values[i] = markedValue{policy{g.Kind, g.Namespace, g.Policy}, g.Current}
+	values := markedValues{}
+	for _, g := range f.Groups {
+		p := policy{g.Kind, g.Namespace, g.Policy}
+		values[p] = append(values[p], g.Current)
 	}
 	return values
 }
 
-// valuesBrought returns the marked values that a file has gained.
-func (r *run) valuesBrought(ctx context.Context, d git.Difference) (map[markedValue]bool, error) {
+// valuesAround returns the marked values of a file before and after a change.
+func (r *run) valuesAround(ctx context.Context, d git.Difference) (before, after markedValues, err error) {
 	if d.Old.IsZero() || d.New.IsZero() || !marker.Handles(d.Path, r.AllFileTypes) {
-		return nil, nil
+		return nil, nil, nil
 	}
 	if err := r.repo.Need(ctx, []git.Hash{d.Old, d.New}); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	x := &indexer{repo: r.repo}
-	before, errBefore := x.file(d.Old, d.Path)
-	after, errAfter := x.file(d.New, d.Path)
-	count := map[markedValue]int{}
-	for _, v := range valuesOf(before) {
+	oldFile, errOld := x.file(d.Old, d.Path)
+	newFile, errNew := x.file(d.New, d.Path)
+	return valuesOf(oldFile), valuesOf(newFile), errors.Join(errOld, errNew)
+}
+
+// gained returns the values that stand more often in after than in before.
+func gained(before, after []marker.Ref) (values []marker.Ref) {
+	count := map[marker.Ref]int{}
+	for _, v := range before {
 		count[v]--
 	}
-	brought := map[markedValue]bool{}
-	for _, v := range valuesOf(after) {
+	for _, v := range after {
 		count[v]++
 		if count[v] > 0 {
-			brought[v] = true
+			values = append(values, v)
 		}
 	}
-	return brought, errors.Join(errBefore, errAfter)
+	return values
 }
 
 // propose makes the push branch hold w, which is what the base lacks.
@@ -233,7 +259,8 @@ func keepCarried(proposed, onBranch []marker.Outcome, branch string) (left bool)
 			continue
 		}
 		o.State, o.New = marker.Held, o.Old
-		o.Reason = reason.New(reason.GitForeignCommit, "%s is not proposed: branch %s has someone else's commits, and lacks or holds this marker",
+		o.Reason = reason.New(reason.GitForeignCommit,
+			"%s is not proposed: branch %s has someone else's commits, and lacks or holds this marker",
 			o.To.Tag, branch).WithFix("merge the base into that branch, or delete it")
 	}
 	return left

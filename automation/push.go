@@ -37,7 +37,9 @@ func (r *run) push(ctx context.Context, w *work, head git.Hash, record func(git.
 			return git.Hash{}, err
 		}
 	}
-	err = r.update(ctx, git.Update{Ref: git.Heads + r.branch, Old: head, New: draft.Hash, Draft: draft, Options: r.PushOptions})
+	err = r.update(ctx, git.Update{
+		Ref: git.Heads + r.branch, Old: head, New: draft.Hash, Draft: draft, Options: r.PushOptions,
+	})
 	_, mayHaveLanded := errors.AsType[unknownFate](err)
 	if r.target != "" && (err == nil || mayHaveLanded) {
 		r.result.Unsent = draft.Hash.String()

@@ -45,8 +45,10 @@ func (r *run) pushRefspec(ctx context.Context, commit git.Hash) error {
 		}
 	}
 	if !dropped.disposable() {
-		return reason.New(reason.GitForeignCommit, "the refspec would overwrite commit %.7s at %s of %s, and with it someone else's work that branch %s lacks",
-			destination.Commit, r.target, r.repo, r.branch).WithFix("merge %s into %s, or delete one of them", r.target, r.branch).Err(nil)
+		return reason.New(reason.GitForeignCommit,
+			"the refspec would overwrite commit %.7s at %s of %s, and with it someone else's work that branch %s lacks",
+			destination.Commit, r.target, r.repo, r.branch).
+			WithFix("merge %s into %s, or delete one of them", r.target, r.branch).Err(nil)
 	}
 	if err := r.askBeforeSending(ctx, dropped.fork, commit); err != nil {
 		return err

@@ -25,7 +25,7 @@ func TestATenantsStatusAndEventsTellNothingOfAnother(t *testing.T) {
 			bank := harness.Image(s.registry.Host, "ledger", "1.x") +
 				strings.Replace(harness.Automation("teller", s.repo.URL, ""), "git: {", "update: {path: vault}, git: {", 1)
 			cluster.Create(t, harness.NamespaceObject("bank", "")+inNamespace("bank", bank)+s.objects)
-			harness.NewUser(t).Serve(t, cluster, append([]string{"--controllers", "images"}, flags...)...)
+			harness.NewUser(t).Serve(t, cluster, flags...)
 			s.await(t, "1.1.0")
 			cluster.AwaitCondition(t, objects.ImageUpdateAutomation, "bank/teller", "DeadMarkers", true, "bank:ledger")
 

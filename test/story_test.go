@@ -202,7 +202,7 @@ func (s *story) tryInCluster(all string) (said string, succeeded bool) {
 	s.cluster.Apply(s.t, "all", all)
 	s.applied = all
 	if s.server == nil {
-		s.server = s.repo.user.Serve(s.t, s.cluster, "--controllers", "images")
+		s.server = s.repo.user.Serve(s.t, s.cluster)
 	}
 	applied := s.awaitObjects()
 	for _, kind := range []objects.Kind{objects.ImageRepository, objects.ImagePolicy, objects.ImageUpdateAutomation} {

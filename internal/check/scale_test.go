@@ -23,6 +23,12 @@ func BenchmarkShapes(b *testing.B) {
 				"repositories.yaml": object(objects.ImageRepository, labelled(i), "image: host/web, interval: 1m"),
 			}
 		},
+		"dead markers": func(i int) map[string]string {
+			return map[string]string{
+				"policies.yaml": object(objects.ImagePolicy, labelled(i), webPolicy),
+				"apps/all.yaml": marked(fmt.Sprintf("default:p%dx", i)),
+			}
+		},
 		"gates": func(i int) map[string]string {
 			spec := fmt.Sprintf("requireDigest: true, policySelector: {matchLabels: {app: p%d}}", i)
 			return map[string]string{

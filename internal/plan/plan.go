@@ -40,7 +40,7 @@ type Input struct {
 	RulesLag bool
 
 	// Proposed holds what open pull requests change.
-	Proposed map[ledger.Place]ledger.Change
+	Proposed map[ledger.Place][]ledger.Change
 	// Base is set where Files are a push branch's. It returns the fates of a
 	// file's markers on the branch that is checked out.
 	Base func(file string) []marker.Outcome

@@ -4,29 +4,63 @@ import (
 	"slices"
 
 	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/reason"
 )
+
+// proposal returns what an open pull request does to the site's value, or else to another at
+// its place. There is none for a version that a Block names.
+func (s *site) proposal() (_ ledger.Change, isProposed bool) {
+	changes := s.maker.Proposed[s.Place]
+	if len(changes) == 0 || s.maker.Base != nil {
+		return ledger.Change{}, false
+	}
+	own := slices.IndexFunc(changes, func(c ledger.Change) bool { return c.From == s.Group.Current })
+	change := changes[max(own, 0)]
+	_, blocked := s.blocks().Refuse(change.To.Tag, change.To.Digest)
+	return change, !blocked && change.To != marker.Ref{} && change.To != s.Group.Current
+}
+
+// repeat proposes again exactly what a pull request has, if the value has not changed under it.
+func (s *site) repeat(proposal ledger.Change) (_ marker.Decision, repeated bool) {
+	if proposal.From != s.Group.Current {
+		return marker.Decision{}, false
+	}
+	s.move = s.moveTo(s.choiceOf(proposal.To))
+	return s.move.decision(), true
+}
+
+// outlastFailure keeps a pull request as it is, where d holds the value only because a look-up has failed.
+func (s *site) outlastFailure(d marker.Decision) marker.Decision {
+	if d.State != marker.Held || d.Reason.Code != reason.CouldNotCheck {
+		return d
+	}
+	proposal, isProposed := s.proposal()
+	if !isProposed || s.Policy.Rule == nil {
+		return d
+	}
+	if tag := proposal.To.Tag; tag != "" && !s.Policy.Rule.Admits(tag) {
+		return d
+	}
+	if kept, repeated := s.repeat(proposal); repeated {
+		return kept
+	}
+	return d
+}
 
 // keepProposal goes on proposing what an open pull request has, where the policy has
 // nothing better only because it cannot speak, or because a list of tags is stale.
 func (s *site) keepProposal() (_ marker.Decision, kept bool) {
 	p := s.Policy
-	proposal, isProposed := s.maker.Proposed[s.Place]
-	if !isProposed || s.maker.Base != nil || proposal.To == (marker.Ref{}) || proposal.To == s.Group.Current {
+	proposal, isProposed := s.proposal()
+	if !isProposed {
 		return marker.Decision{}, false
+	}
+	if p.Rule == nil {
+		return s.repeat(proposal)
 	}
 	ref := proposal.To
-	if _, blocked := s.blocks().Refuse(ref.Tag, ref.Digest); blocked {
-		return marker.Decision{}, false
-	}
 	m := s.moveTo(s.choiceOf(ref))
-	if p.Rule == nil {
-		if proposal.From != s.Group.Current {
-			return marker.Decision{}, false
-		}
-		s.move = m
-		return m.decision(), true
-	}
 	superseded := p.Choice != nil && p.Rule.Compare(ref.Tag, p.Choice.Tag) <= 0
 	if superseded || !p.Rule.Admits(ref.Tag) || !p.mayBeImage(ref.Name) {
 		return marker.Decision{}, false
@@ -67,19 +101,28 @@ func followBase(m *Move) (reason.Reason, bool) {
 	if len(fates) == 0 || slices.ContainsFunc(fates, isFree) {
 		return free()
 	}
-	return fates[0].Reason, true
+	why := fates[0].Reason
+	// That the base stays off a version is no reason for the branch to stay on it.
+	if m.OffBlock && (why.Code == reason.Blocked || why.Code == reason.Reverted) {
+		return free()
+	}
+	return why, true
 }
 
 // retract takes a value back that tagtide put on a pull request's branch, and that the
 // base's plan does not want any more. A branch with a person's commits cannot be rebuilt
 // without it. Otherwise it returns d.
 func (s *site) retract(d marker.Decision) marker.Decision {
-	proposal, isProposed := s.maker.Proposed[s.Place]
 	now := s.Group.Current
-	if !isProposed || proposal.To != now || proposal.From == (marker.Ref{}) || s.Group.Hold {
+	var back marker.Ref
+	for _, change := range s.maker.Proposed[s.Place] {
+		if change.To == now && (back == marker.Ref{} || change.Line == s.Group.Markers[0].Line) {
+			back = change.From
+		}
+	}
+	if back == (marker.Ref{}) || s.Group.Hold {
 		return d
 	}
-	back := proposal.From
 	for _, o := range s.onBase() {
 		if isFree(o) && s.written(o.To) == now {
 			return d

@@ -120,7 +120,7 @@ func (s *site) decide() marker.Decision {
 	d, skipped := s.maker.Skip(s.Place)
 	if !skipped {
 		s.Policy = s.maker.Policy(s.Place.Policy)
-		d = s.decideOwn()
+		d = s.outlastFailure(s.decideOwn())
 	}
 	if s.maker.Base != nil && s.move == nil {
 		d = s.retract(d)

@@ -37,7 +37,7 @@ type blockFile struct {
 
 // read brings b up to a commit, and reports whether Blocks that it had read have changed.
 // Those without a namespace get the given one, as does a file that cannot be read.
-func (b *branchBlocks) read(ctx context.Context, repo *git.Repo, commit git.Hash, namespace string) (changed bool, err error) {
+func (b *branchBlocks) read(ctx context.Context, repo *git.Repo, commit git.Hash, namespace string) (bool, error) {
 	tree, err := folderAt(repo, commit)
 	if err != nil || b.isRead && tree == b.tree {
 		return false, err
@@ -57,7 +57,7 @@ func (b *branchBlocks) read(ctx context.Context, repo *git.Repo, commit git.Hash
 		next.byFile[file] = blocks
 		next.all = append(next.all, blocks...)
 	}
-	changed = b.isRead && b.all.Fingerprint() != next.all.Fingerprint()
+	changed := b.isRead && b.all.Fingerprint() != next.all.Fingerprint()
 	*b = next
 	return changed, nil
 }
@@ -69,8 +69,10 @@ func folderAt(repo *git.Repo, commit git.Hash) (git.Hash, error) {
 		return git.Hash{}, err
 	}
 	entries, err := repo.Tree(root)
-	if i := slices.IndexFunc(entries, func(e git.TreeEntry) bool { return e.Path == ownFolder && e.Mode == filemode.Dir }); i >= 0 {
-		return entries[i].Hash, nil
+	for _, e := range entries {
+		if e.Path == ownFolder && e.Mode == filemode.Dir {
+			return e.Hash, nil
+		}
 	}
 	return git.Hash{}, err
 }

@@ -30,7 +30,7 @@ const maxRechoices = 5
 // Like errUnanswered, these end a use of Git, after which the job runs again.
 var (
 	errUnconfirmed   = errors.New("the push has not been confirmed")
-	errBlocksChanged = errors.New("the branch's Blocks have changed")
+	errBlocksChanged = errors.New("the Blocks have changed")
 )
 
 // A bump is one run of one automation.
@@ -53,6 +53,8 @@ type bump struct {
 	confirmed map[string]bool
 	// surveyed holds the files of the last plan for the branch that is checked out.
 	surveyed []*marker.File
+	// plannedUnder holds the Blocks that the last plan was made with.
+	plannedUnder plan.Blocks
 	// undelivered is a commit of the automation's own that the refspec's destination may lack.
 	undelivered string
 	pushes      []ledger.Push
@@ -178,7 +180,8 @@ func (b *bump) survey(ctx context.Context, job automation.Job, s automation.Surv
 		}
 		b.surveyed = s.Files
 	}
-	return b.planner.plan(ctx, s, b.blocks())
+	b.plannedUnder = b.blocks()
+	return b.planner.plan(ctx, s, b.plannedUnder)
 }
 
 // blocks returns the Block objects, and those that stand in the branch.
@@ -222,14 +225,21 @@ func (b *bump) beforePush(_ context.Context, result automation.Result) error {
 		return status.Fail(BlockedReason, why.Err(nil))
 	}
 	if key, changed := b.changedMeanwhile(); changed {
-		return status.Pending(autov1.UpdateFailedReason, fmt.Errorf("%s changed during the run, so nothing was pushed", key))
+		return changedDuringRun(key.String())
+	}
+	if b.blocks().Fingerprint() != b.plannedUnder.Fingerprint() {
+		return errBlocksChanged
 	}
 	for _, move := range b.planner.latest.Moves {
 		if move.Policy != nil && b.planner.choices.Unchanged(move.Policy.Key) != nil {
-			return status.Pending(autov1.UpdateFailedReason, errors.New("a policy or a gate changed during the run, so nothing was pushed"))
+			return changedDuringRun("a policy or a gate")
 		}
 	}
 	return nil
+}
+
+func changedDuringRun(what string) error {
+	return status.Pending(autov1.UpdateFailedReason, fmt.Errorf("%s changed during the run, so nothing was pushed", what))
 }
 
 // confirm asks the user. That takes time, so the gates are asked again afterwards.

@@ -98,7 +98,10 @@ func New(opts Options) *Controller {
 
 // Handlers returns the handler of each kind that the controller runs.
 func (c *Controller) Handlers() map[objects.Kind]engine.Handler {
-	return map[objects.Kind]engine.Handler{objects.ImageUpdateAutomation: c, objects.PullRequestTemplate: templateHandler{c}}
+	return map[objects.Kind]engine.Handler{
+		objects.ImageUpdateAutomation: c,
+		objects.PullRequestTemplate:   templateHandler{c},
+	}
 }
 
 // Lane gives each automation a queue of its own, so that a remote that hangs

@@ -24,7 +24,8 @@ import (
 func Job(a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (automation.Job, error) {
 	git := a.Spec.GitSpec
 	if git == nil {
-		return automation.Job{}, status.Stall(autov1.InvalidSourceConfigReason, errors.New("spec.git is missing; add it, with commit.author"))
+		missing := errors.New("spec.git is missing; add it, with commit.author")
+		return automation.Job{}, status.Stall(autov1.InvalidSourceConfigReason, missing)
 	}
 	job := automation.Job{
 		Remote:     gitremote.Remote{URL: source.Spec.URL},
@@ -35,7 +36,9 @@ func Job(a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (autom
 		ref = &git.Checkout.Reference
 	}
 	if ref != nil {
-		job.Checkout = gitremote.Ref{Commit: ref.Commit, Name: ref.Name, Tag: ref.Tag, SemVer: ref.SemVer, Branch: ref.Branch}
+		job.Checkout = gitremote.Ref{
+			Commit: ref.Commit, Name: ref.Name, Tag: ref.Tag, SemVer: ref.SemVer, Branch: ref.Branch,
+		}
 	}
 	if git.Push != nil {
 		job.PushBranch, job.Refspec, job.PushOptions = git.Push.Branch, git.Push.Refspec, git.Push.Options
@@ -50,7 +53,9 @@ func Job(a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (autom
 }
 
 // wholeJob returns an automation's whole job, with its logins.
-func (c *Controller) wholeJob(ctx context.Context, run *engine.Run, a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository) (automation.Job, error) {
+func (c *Controller) wholeJob(
+	ctx context.Context, run *engine.Run, a *autov1.ImageUpdateAutomation, source *sourcev1.GitRepository,
+) (automation.Job, error) {
 	job, err := Job(a, source)
 	if err != nil {
 		return job, err
@@ -67,7 +72,8 @@ func (c *Controller) wholeJob(ctx context.Context, run *engine.Run, a *autov1.Im
 	}
 	// A dry run makes no commit, so it can be tried without the signing key.
 	if !c.opts.DryRun {
-		if job.Signer, err = credentials.Signer(ctx, run, a.Namespace, a.Spec.GitSpec.Commit.SigningKey); err != nil {
+		job.Signer, err = credentials.Signer(ctx, run, a.Namespace, a.Spec.GitSpec.Commit.SigningKey)
+		if err != nil {
 			return job, status.Fail(autov1.SourceManagerFailedReason, err)
 		}
 	}
@@ -78,8 +84,8 @@ func (c *Controller) wholeJob(ctx context.Context, run *engine.Run, a *autov1.Im
 func (c *Controller) source(run *engine.Run, a *autov1.ImageUpdateAutomation) (*sourcev1.GitRepository, error) {
 	key := sourceKey(a)
 	if c.opts.NoCrossNamespaceRefs && key.Namespace != a.Namespace {
-		return nil, status.Stall(acl.AccessDeniedReason,
-			fmt.Errorf("%s is in another namespace, and --no-cross-namespace-refs is set; copy it to %s", key, a.Namespace))
+		return nil, status.Stall(acl.AccessDeniedReason, fmt.Errorf(
+			"%s is in another namespace, and --no-cross-namespace-refs is set; copy it to %s", key, a.Namespace))
 	}
 	run.Watch(engine.SpecOf(key))
 	entry, ok := c.engine.Get(key)

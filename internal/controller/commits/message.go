@@ -1,6 +1,7 @@
 package commits
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -63,7 +64,9 @@ func templateError(err error) error {
 }
 
 // render runs the template of a commit message, or of a pull request's title or body.
-func render(ctx context.Context, text string, a *autov1.ImageUpdateAutomation, updated []marker.Outcome) (string, error) {
+func render(
+	ctx context.Context, text string, a *autov1.ImageUpdateAutomation, updated []marker.Outcome,
+) (string, error) {
 	if text == "" {
 		return "", nil
 	}
@@ -71,21 +74,7 @@ func render(ctx context.Context, text string, a *autov1.ImageUpdateAutomation, u
 	if err != nil {
 		return "", err
 	}
-	data := templateData{AutomationObject: objectName{a.Namespace, a.Name}, Values: a.Spec.GitSpec.Commit.MessageTemplateValues}
-	data.Changed.FileChanges, data.Updated.Files = map[string]byObject[valueChange]{}, map[string]updatedFile{}
-	folder := folderOf(a)
-	for _, o := range updated {
-		file := strings.TrimPrefix(o.File, folder+"/")
-		if o.File == folder {
-			file = path.Base(file)
-		}
-		data.Changed.FileChanges[file] = data.Changed.FileChanges[file].with(o.Object, valueChange{o.Old, o.New, o.Setter})
-		if o.Kind == marker.Image {
-			data.Updated.Files[file] = updatedFile{data.Updated.Files[file].Objects.with(o.Object, imageOf(o))}
-		}
-	}
-	data.Changed.ImageResult = data.Updated
-	out, err := t.Execute(ctx, data)
+	out, err := t.Execute(ctx, dataOf(a, updated))
 	if ctx.Err() != nil {
 		return "", context.Cause(ctx)
 	}
@@ -99,6 +88,36 @@ type templateData struct {
 	Changed          changed
 	Updated          updatedImages
 	Values           map[string]string
+}
+
+// dataOf copies the automation's values, since a template can change a map that it is given.
+func dataOf(a *autov1.ImageUpdateAutomation, updated []marker.Outcome) templateData {
+	changes, images := map[string]byObject[valueChange]{}, map[string]byObject[image]{}
+	folder := folderOf(a)
+	for _, o := range updated {
+		file := strings.TrimPrefix(o.File, folder+"/")
+		if o.File == folder {
+			file = path.Base(file)
+		}
+		changes[file] = changes[file].with(o.Object, valueChange{o.Old, o.New, o.Setter})
+		if o.Kind == marker.Image {
+			images[file] = images[file].with(o.Object, imageOf(o))
+		}
+	}
+	for _, objects := range changes {
+		objects.dropRepeats()
+	}
+	result := updatedImages{Files: map[string]updatedFile{}}
+	for file, objects := range images {
+		objects.dropRepeats()
+		result.Files[file] = updatedFile{objects}
+	}
+	return templateData{
+		AutomationObject: objectName{a.Namespace, a.Name},
+		Changed:          changed{FileChanges: changes, ImageResult: result},
+		Updated:          result,
+		Values:           maps.Clone(a.Spec.GitSpec.Commit.MessageTemplateValues),
+	}
 }
 
 type objectName struct{ Namespace, Name string }
@@ -141,51 +160,67 @@ type image struct {
 func (i image) String() string { return i.written }
 
 func imageOf(o marker.Outcome) image {
-	i := image{Name: o.To.String(), Identifier: o.To.Tag, Policy: objectName{o.Namespace, o.Policy}, written: o.To.String()}
-	if ref, err := name.ParseReference(i.written); err == nil {
-		i.Name, i.Registry, i.Repository, i.Identifier = ref.Name(), ref.Context().RegistryStr(), ref.Context().RepositoryStr(), ref.Identifier()
+	written := o.To.String()
+	i := image{Name: written, Identifier: o.To.Tag, Policy: objectName{o.Namespace, o.Policy}, written: written}
+	if ref, err := name.ParseReference(written); err == nil {
+		i.Name, i.Identifier = ref.Name(), ref.Identifier()
+		i.Registry, i.Repository = ref.Context().RegistryStr(), ref.Context().RepositoryStr()
 	}
 	return i
 }
 
-// byObject lists distinct items for each object.
+// byObject lists items for each object.
 type byObject[T comparable] map[marker.ObjectID][]T
 
 func (b byObject[T]) with(id marker.ObjectID, item T) byObject[T] {
 	if b == nil {
 		b = byObject[T]{}
 	}
-	if !slices.Contains(b[id], item) {
-		b[id] = append(b[id], item)
-	}
+	b[id] = append(b[id], item)
 	return b
+}
+
+func (b byObject[T]) dropRepeats() {
+	for id, items := range b {
+		b[id] = withoutRepeats(items)
+	}
+}
+
+// withoutRepeats keeps the first of equal items.
+func withoutRepeats[T comparable](items []T) []T {
+	seen := map[T]bool{}
+	return slices.DeleteFunc(items, func(item T) bool {
+		isRepeat := seen[item]
+		seen[item] = true
+		return isRepeat
+	})
 }
 
 func merge[T comparable](files map[string]byObject[T]) (all byObject[T]) {
 	visit(files, func(id marker.ObjectID, item T) { all = all.with(id, item) })
+	all.dropRepeats()
 	return all
 }
 
 func distinct[T comparable](files map[string]byObject[T]) (all []T) {
-	seen := map[T]bool{}
-	visit(files, func(_ marker.ObjectID, item T) {
-		if !seen[item] {
-			seen[item] = true
-			all = append(all, item)
-		}
-	})
-	return all
+	visit(files, func(_ marker.ObjectID, item T) { all = append(all, item) })
+	return withoutRepeats(all)
 }
 
 // visit goes by file and then by object, so that equal changes give equal messages.
 func visit[T comparable](files map[string]byObject[T], f func(marker.ObjectID, T)) {
 	for _, path := range slices.Sorted(maps.Keys(files)) {
-		for _, id := range slices.SortedFunc(maps.Keys(files[path]), func(a, b marker.ObjectID) int {
-			return slices.Compare([]string{a.Kind, a.Namespace, a.Name, a.APIVersion}, []string{b.Kind, b.Namespace, b.Name, b.APIVersion})
-		}) {
+		for _, id := range slices.SortedFunc(maps.Keys(files[path]), compareObjects) {
 			for _, item := range files[path][id] {
 				f(id, item)
 			}
 		}
 	}
+}
+
+func compareObjects(a, b marker.ObjectID) int {
+	return cmp.Or(
+		cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Namespace, b.Namespace),
+		cmp.Compare(a.Name, b.Name), cmp.Compare(a.APIVersion, b.APIVersion),
+	)
 }

@@ -28,18 +28,21 @@ const PullRequestFailedReason = "PullRequestFailed"
 
 // PullRequestJob adapts an automation's job to a template, and returns the branch
 // to merge into. It fails if the two cannot work together as they are written.
-func PullRequestJob(job automation.Job, template *v1alpha1.PullRequestTemplate) (_ automation.Job, base string, err error) {
+func PullRequestJob(
+	job automation.Job, template *v1alpha1.PullRequestTemplate,
+) (_ automation.Job, base string, err error) {
 	base, isBranch := git.Branch(job.Checkout)
 	if !isBranch {
-		return job, "", status.Stall(PullRequestFailedReason,
-			fmt.Errorf("%s needs a branch to merge into; check out a branch in the automation", objects.KeyOf(template)))
+		return job, "", status.Stall(PullRequestFailedReason, fmt.Errorf(
+			"%s needs a branch to merge into; check out a branch in the automation", objects.KeyOf(template)))
 	}
 	job.PushBranch = cmp.Or(job.PushBranch, "tagtide/"+template.Spec.AutomationRef.Name)
 	job.Rebuild = true
 	if template.Spec.PerPolicy && job.Refspec != "" {
 		err = errors.New("perPolicy gives many branches, and git.push.refspec names one; remove either")
 	}
-	err = cmp.Or(err, job.Validate(), checkTemplate("spec.title", template.Spec.Title), checkTemplate("spec.body", template.Spec.Body))
+	err = cmp.Or(err, job.Validate(),
+		checkTemplate("spec.title", template.Spec.Title), checkTemplate("spec.body", template.Spec.Body))
 	if err != nil {
 		return job, "", status.Stall(PullRequestFailedReason, fmt.Errorf("%s: %w", objects.KeyOf(template), err))
 	}
@@ -49,14 +52,16 @@ func PullRequestJob(job automation.Job, template *v1alpha1.PullRequestTemplate) 
 // propose has the plan's changes proposed as pull requests.
 func (b *bump) propose(ctx context.Context) (engine.Result, error) {
 	if b.template.Spec.Suspend {
-		return engine.Result{Message: fmt.Sprintf("nothing is pushed while %s is suspended", objects.KeyOf(b.template))}, nil
+		message := fmt.Sprintf("nothing is pushed while %s is suspended", objects.KeyOf(b.template))
+		return engine.Result{Message: message}, nil
 	}
 	job, base, err := PullRequestJob(b.job, b.template)
 	if err != nil {
 		return engine.Result{}, err
 	}
 	settings := pulls.Settings{
-		Automation: b.run.Key, Generation: b.automation.Generation, Template: b.template.Spec, Base: base, Head: job.PushBranch,
+		Automation: b.run.Key, Generation: b.automation.Generation, Template: b.template.Spec,
+		Base: base, Head: job.PushBranch, Covers: b.scope.covers,
 		Exists: func(key objects.Key) bool {
 			_, exists := b.engine.Get(key)
 			return exists
@@ -68,9 +73,11 @@ func (b *bump) propose(ctx context.Context) (engine.Result, error) {
 		var planned automation.Result
 		planned, err = repository.Plan(ctx, nil, nil)
 		upkeep.Planned = &planned
-	} else if repository.known, err = b.pullRequestState(ctx); err != nil {
-		return engine.Result{}, status.Fail(PullRequestFailedReason, err)
 	} else {
+		repository.known, err = b.pullRequestState(ctx)
+		if err != nil {
+			return engine.Result{}, status.Fail(PullRequestFailedReason, err)
+		}
 		upkeep, err = repository.known.desk.Upkeep(ctx, settings, repository)
 	}
 	if err != nil && !repository.hasPlan {
@@ -110,7 +117,8 @@ func (b *bump) pullRequestState(ctx context.Context) (*pullRequestState, error) 
 	}
 	spec := b.template.Spec
 	options := forge.Options{
-		Provider: forge.Provider(spec.Provider), GitURL: b.job.Remote.URL, Address: spec.Address, Transport: login.Transport, Token: login.Token,
+		Provider: forge.Provider(spec.Provider), GitURL: b.job.Remote.URL, Address: spec.Address,
+		Transport: login.Transport, Token: login.Token,
 	}
 	id := fmt.Sprintln(options.Provider, options.GitURL, options.Address, login.ID)
 	if known := b.state.pullRequests; known != nil && known.id == id {
@@ -120,7 +128,9 @@ func (b *bump) pullRequestState(ctx context.Context) (*pullRequestState, error) 
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", objects.KeyOf(b.template), err)
 	}
-	b.state.pullRequests = &pullRequestState{id: id, desk: pulls.NewDesk(client, b.template.Status.PullRequests), diffs: map[string]knownDiff{}}
+	b.state.pullRequests = &pullRequestState{
+		id: id, desk: pulls.NewDesk(client, b.template.Status.PullRequests), diffs: map[string]knownDiff{},
+	}
 	return b.state.pullRequests, nil
 }
 
@@ -139,9 +149,9 @@ type proposer struct {
 
 func (p *proposer) Plan(ctx context.Context, proposed []ledger.Change, hold plan.Hold) (automation.Result, error) {
 	in := &p.planner.input
-	in.Proposed, in.Holds = map[ledger.Place]ledger.Change{}, nil
-	for _, change := range slices.Backward(proposed) {
-		in.Proposed[change.Place] = change
+	in.Proposed, in.Holds = map[ledger.Place][]ledger.Change{}, nil
+	for _, change := range proposed {
+		in.Proposed[change.Place] = append(in.Proposed[change.Place], change)
 	}
 	if hold != nil {
 		in.Holds = []plan.Hold{hold}
@@ -159,17 +169,35 @@ func (p *proposer) Plan(ctx context.Context, proposed []ledger.Change, hold plan
 	return result, nil
 }
 
-func (p *proposer) Push(ctx context.Context, branch string, carries func(objects.Key) bool, merged forge.PullRequest) (automation.Result, error) {
-	job := p.job
-	job.PushBranch, job.Memo, job.MergedRef = branch, p.state.memory.memo, merged.HeadRef
-	// GitLab drops that reference after two weeks. Gitea keeps it, and its HeadCommit follows the branch.
-	if forge.Provider(p.template.Spec.Provider) != forge.Gitea {
-		job.MergedRef = cmp.Or(merged.HeadCommit, merged.HeadRef)
+func (p *proposer) Push(
+	ctx context.Context, branch string, carries func(objects.Key) bool, merged forge.PullRequest,
+) (automation.Result, error) {
+	mergedRef, err := p.lastCommitOf(ctx, merged)
+	if err != nil {
+		return automation.Result{}, err
 	}
+	job := p.job
+	job.PushBranch, job.Memo, job.MergedRef = branch, p.state.memory.memo, mergedRef
 	whole := p.planner.onBase
 	p.carries = carries
 	defer func() { p.carries, p.planner.onBase = nil, whole }()
 	return p.commit(ctx, job)
+}
+
+// lastCommitOf names the last commit that a pull request has merged. The forge's reference is
+// the better witness, since HeadCommit may follow the branch, but GitLab drops it after two weeks.
+func (p *proposer) lastCommitOf(ctx context.Context, merged forge.PullRequest) (string, error) {
+	if forge.Provider(p.template.Spec.Provider) != forge.GitLab || merged.HeadRef == "" {
+		return merged.HeadRef, nil
+	}
+	err := p.opts.Upstreams.UseGit(ctx, p.job.Remote, func(repo *git.Repo) error {
+		_, err := repo.Fetch(ctx, gitremote.Ref{Name: merged.HeadRef})
+		return err
+	})
+	if errors.Is(err, git.ErrNoRef) {
+		return merged.HeadCommit, nil
+	}
+	return merged.HeadRef, err
 }
 
 func (p *proposer) Delete(ctx context.Context, branch string) error {
@@ -179,7 +207,9 @@ func (p *proposer) Delete(ctx context.Context, branch string) error {
 	return err
 }
 
-func (p *proposer) Branches(ctx context.Context, names []string, prefix string) (found map[string]pulls.Branch, err error) {
+func (p *proposer) Branches(
+	ctx context.Context, names []string, prefix string,
+) (found map[string]pulls.Branch, err error) {
 	err = p.opts.Upstreams.UseGit(ctx, p.job.Remote, func(repo *git.Repo) error {
 		found = map[string]pulls.Branch{}
 		base, err := repo.Fetch(ctx, p.job.Checkout)
@@ -206,8 +236,11 @@ func (p *proposer) Branches(ctx context.Context, names []string, prefix string) 
 	return found, err
 }
 
-// inspect returns what a branch changes. Unless it is wanted in any case, it must end in one of the automation's commits.
-func (p *proposer) inspect(ctx context.Context, base git.Hash, name string, wanted bool) (_ pulls.Branch, exists bool, err error) {
+// inspect returns what a branch changes. Unless it is wanted in any case, it must end in
+// one of the automation's commits.
+func (p *proposer) inspect(
+	ctx context.Context, base git.Hash, name string, wanted bool,
+) (_ pulls.Branch, exists bool, err error) {
 	ancestry := git.Borrow(ctx)
 	head := ancestry.Repo.ListedRevision(git.Heads + name)
 	if known := p.known.diffs[name]; wanted && known.head == head.Commit {
@@ -233,7 +266,8 @@ func (p *proposer) inspect(ctx context.Context, base git.Hash, name string, want
 		return pulls.Branch{}, false, err
 	}
 	var branch pulls.Branch
-	if branch.Changes, branch.More, err = p.history(ctx).Between(ctx, fork, head.Commit); err != nil {
+	branch.Changes, branch.More, err = p.history(ctx).Between(ctx, fork, head.Commit)
+	if err != nil {
 		return branch, false, err
 	}
 	p.known.diffs[name] = knownDiff{head.Commit, branch}

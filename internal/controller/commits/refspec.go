@@ -3,7 +3,6 @@ package commits
 import (
 	"cmp"
 	"context"
-	"fmt"
 
 	"github.com/go-git/go-git/v5/plumbing"
 
@@ -95,8 +94,8 @@ func (b *bump) beforeSend(ctx context.Context, from, to string) error {
 		return errUnanswered
 	}
 	if why := verdict.Refusal; why.Code != "" {
-		why.Message = fmt.Sprintf("commit %.7s is not sent to the refspec's destination: %s", to, why.Message)
-		return reason.Reason{Code: why.Code, Message: why.Message, Fix: "it goes with the next bump that replaces that version"}.Err(nil)
+		return reason.New(why.Code, "commit %.7s is not sent to the refspec's destination: %s", to, why.Message).
+			WithFix("it goes with the next bump that replaces that version").Err(nil)
 	}
 	return nil
 }

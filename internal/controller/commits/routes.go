@@ -25,10 +25,13 @@ type route struct {
 }
 
 func newRoute(a *autov1.ImageUpdateAutomation, crossNamespace bool) (route, error) {
-	r := route{key: objects.KeyOf(a), selector: labels.Everything(), folder: folderOf(a), crossNamespace: crossNamespace}
+	r := route{
+		key: objects.KeyOf(a), selector: labels.Everything(), folder: folderOf(a), crossNamespace: crossNamespace,
+	}
 	if a.Spec.PolicySelector != nil {
 		var err error
-		if r.selector, err = metav1.LabelSelectorAsSelector(a.Spec.PolicySelector); err != nil {
+		r.selector, err = metav1.LabelSelectorAsSelector(a.Spec.PolicySelector)
+		if err != nil {
 			return r, fmt.Errorf("spec.policySelector: %w", err)
 		}
 	}
@@ -135,10 +138,12 @@ func (r *Routes) deadTo(tenant, file string, key objects.Key) (reason.Reason, bo
 	}
 	switch {
 	case selecting != nil:
-		return reason.New(reason.OutsideUpdatePath, "the file is outside update.path %q of %s", selecting.folder, selecting.key).
+		return reason.New(reason.OutsideUpdatePath,
+			"the file is outside update.path %q of %s", selecting.folder, selecting.key).
 			WithFix("widen update.path, or move the file"), true
 	case seeing != nil:
-		return reason.New(reason.OutsideSelector, "the policySelector of %s (%s) leaves out %s", seeing.key, seeing.selector, key).
+		return reason.New(reason.OutsideSelector,
+			"the policySelector of %s (%s) leaves out %s", seeing.key, seeing.selector, key).
 			WithFix("label the policy, or widen the selector"), true
 	case len(r.automations) > 0 && tenant == "":
 		return reason.New(reason.OtherNamespace, "%s is in another namespace than %s", key, r.automations[0].key).

@@ -33,7 +33,8 @@ func (b *bump) announcePush(push ledger.Push, refspec string) {
 	b.automation.Status.LastPushTime = new(metav1.NewTime(push.Time))
 	b.events = append(b.events, status.Event{
 		Severity: status.Info, Reason: meta.SucceededReason,
-		Message: fmt.Sprintf("pushed commit '%.7s' to branch '%s'%s\n%s", push.Commit, push.Branch, refspec, push.Message),
+		Message: fmt.Sprintf("pushed commit '%.7s' to branch '%s'%s\n%s",
+			push.Commit, push.Branch, refspec, push.Message),
 	})
 }
 
@@ -49,7 +50,9 @@ func (b *bump) conclude(report Report) engine.Result {
 	b.setCondition(HeldValuesCondition, status.Info, lists[marker.Held])
 	b.setCondition(GoneUpstreamCondition, status.Error, b.listGone(report))
 	if warnings := lists[marker.Updated]; warnings.count > 0 && report.Commit != "" {
-		b.events = append(b.events, status.Event{Severity: status.Error, Reason: "UpdateWarning", Message: warnings.String()})
+		b.events = append(b.events, status.Event{
+			Severity: status.Error, Reason: "UpdateWarning", Message: warnings.String(),
+		})
 	}
 	if dead := lists[marker.Dead].count; dead > 0 {
 		result.Message += fmt.Sprintf("; dead markers: %d (see the %s condition)", dead, DeadMarkersCondition)

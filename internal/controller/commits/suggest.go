@@ -25,7 +25,10 @@ type suggester struct {
 }
 
 func newSuggester(policies []objects.Key) *suggester {
-	s := &suggester{byName: map[string][]objects.Key{}, forwards: map[objects.Kind][]string{}, backwards: map[objects.Kind][]string{}}
+	s := &suggester{
+		byName:   map[string][]objects.Key{},
+		forwards: map[objects.Kind][]string{}, backwards: map[objects.Kind][]string{},
+	}
 	for _, key := range slices.SortedFunc(slices.Values(policies), objects.Key.Compare) {
 		s.byName[key.Name] = append(s.byName[key.Name], key)
 		s.forwards[key.Kind] = append(s.forwards[key.Kind], setterOf(key))

@@ -25,7 +25,8 @@ func (c *Controller) templateOf(run *engine.Run) (*v1alpha1.PullRequestTemplate,
 		case entry.Err != nil:
 			return nil, status.Stall(PullRequestFailedReason, fmt.Errorf("%s is invalid: %w", entry.Key, entry.Err))
 		case found != nil:
-			return nil, status.Stall(PullRequestFailedReason, fmt.Errorf("both %s and %s name this automation; remove one", objects.KeyOf(found), entry.Key))
+			return nil, status.Stall(PullRequestFailedReason,
+				fmt.Errorf("both %s and %s name this automation; remove one", objects.KeyOf(found), entry.Key))
 		default:
 			found = entry.Object.(*v1alpha1.PullRequestTemplate)
 		}
@@ -50,7 +51,9 @@ func (templateHandler) Forget(objects.Key) {}
 
 func (h templateHandler) Reconcile(_ context.Context, run *engine.Run) (engine.Result, error) {
 	template := run.Object.(*v1alpha1.PullRequestTemplate)
-	key := objects.Key{Kind: objects.ImageUpdateAutomation, Namespace: template.Namespace, Name: template.Spec.AutomationRef.Name}
+	key := objects.Key{
+		Kind: objects.ImageUpdateAutomation, Namespace: template.Namespace, Name: template.Spec.AutomationRef.Name,
+	}
 	if run.Cause.IsRequested() {
 		h.engine.Wake(key, engine.Requested)
 	}
@@ -59,7 +62,8 @@ func (h templateHandler) Reconcile(_ context.Context, run *engine.Run) (engine.R
 	}
 	automation, ok := run.Get(key)
 	if !ok {
-		return engine.Result{}, status.Stall(meta.DependencyNotReadyReason, fmt.Errorf("%s %w; correct spec.automationRef", key, objects.ErrNotFound))
+		return engine.Result{}, status.Stall(meta.DependencyNotReadyReason,
+			fmt.Errorf("%s %w; correct spec.automationRef", key, objects.ErrNotFound))
 	}
 	report, failure := h.lastRun(key)
 	if report != nil && !h.opts.DryRun {

@@ -49,7 +49,9 @@ type Repository interface {
 	Plan(ctx context.Context, proposed []ledger.Change, hold plan.Hold) (automation.Result, error)
 	// Push makes a branch carry what the last plan has for some policies. Merged, if set,
 	// is the last of the branch's pull requests that was merged.
-	Push(ctx context.Context, branch string, carries func(policy objects.Key) bool, merged forge.PullRequest) (automation.Result, error)
+	Push(
+		ctx context.Context, branch string, carries func(policy objects.Key) bool, merged forge.PullRequest,
+	) (automation.Result, error)
 	// Delete deletes a branch, unless it has someone else's commits.
 	Delete(ctx context.Context, branch string) error
 	// Choice returns what is known of a version that is proposed.
@@ -73,6 +75,8 @@ type Settings struct {
 	Template   v1alpha1.PullRequestTemplateSpec
 	// Base is the branch to merge into. Head is the automation's branch, or the start of each policy's.
 	Base, Head string
+	// Covers reports whether a file is the automation's to edit.
+	Covers func(file string) bool
 	// Exists reports whether there is such an automation.
 	Exists func(objects.Key) bool
 }
@@ -90,6 +94,18 @@ func (s Settings) BranchOf(policy objects.Key) string {
 		parts = append(parts, policy.Namespace)
 	}
 	return strings.Join(append(parts, policy.Name), "-")
+}
+
+// owns reports whether a branch that bears the automation's name is this one's. The name
+// does not settle that, since every cluster of a fleet tends to use the same.
+func (s Settings) owns(name string, b Branch, hasPullRequest bool) bool {
+	if name == s.Head || len(b.Changes) == 0 {
+		return true
+	}
+	return slices.ContainsFunc(b.Changes, func(c ledger.Change) bool {
+		// A pull request for the automation's files is left from a branch name that it had before.
+		return s.BranchOf(c.Policy) == name || hasPullRequest && s.Covers(c.File)
+	})
 }
 
 // Desk is what an automation's runs remember of its pull requests, to spare the forge

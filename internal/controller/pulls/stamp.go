@@ -96,5 +96,6 @@ func stampOf(body string) stamp {
 // on returns body with s as its only stamp.
 func (s stamp) on(body string) string {
 	data, _ := json.Marshal(s) // it holds only strings and numbers
-	return fmt.Sprintf("%s\n\n<!-- tagtide:v1 %s -->", stampPattern.ReplaceAllString(body, ""), base64.StdEncoding.EncodeToString(data))
+	text := stampPattern.ReplaceAllString(body, "")
+	return fmt.Sprintf("%s\n\n<!-- tagtide:v1 %s -->", text, base64.StdEncoding.EncodeToString(data))
 }

@@ -71,13 +71,17 @@ func describe(diff Branch, updates []marker.Outcome) description {
 // writes reports whether an update gives the value that a change has, in the parts that are marked.
 func writes(o marker.Outcome, change ledger.Change) bool {
 	got := change.To
-	return got != marker.Ref{} && cmp.Or(got.Tag, o.To.Tag) == o.To.Tag && cmp.Or(got.Digest, o.To.Digest) == o.To.Digest
+	sameTag := got.Tag == "" || got.Tag == o.To.Tag
+	sameDigest := got.Digest == "" || got.Digest == o.To.Digest
+	return got != marker.Ref{} && sameTag && sameDigest
 }
 
 func outcomeOf(c ledger.Change) marker.Outcome {
 	return marker.Outcome{
-		File: c.File, Line: c.Line, Kind: marker.Kind(c.Policy.Kind), Namespace: c.Policy.Namespace, Policy: c.Policy.Name,
-		Setter: c.Policy.Namespace + ":" + c.Policy.Name, Old: c.From.String(), New: c.To.String(), To: c.To, State: marker.Updated,
+		File: c.File, Line: c.Line,
+		Kind: marker.Kind(c.Policy.Kind), Namespace: c.Policy.Namespace, Policy: c.Policy.Name,
+		Setter: c.Policy.Namespace + ":" + c.Policy.Name,
+		Old:    c.From.String(), New: c.To.String(), To: c.To, State: marker.Updated,
 	}
 }
 

@@ -68,10 +68,15 @@ func (r *round) run(ctx context.Context) error {
 			ours = append(ours, pr.Head)
 		}
 	}
-	var err error
-	if r.existing, err = r.repository.Branches(ctx, ours, r.Head); err != nil {
+	existing, err := r.repository.Branches(ctx, ours, r.Head)
+	if err != nil {
 		return err
 	}
+	ours = slices.DeleteFunc(ours, func(name string) bool { return !r.owns(name, existing[name], true) })
+	maps.DeleteFunc(existing, func(name string, b Branch) bool {
+		return !r.owns(name, b, slices.Contains(ours, name))
+	})
+	r.existing = existing
 	if err := r.plan(ctx, ours); err != nil {
 		return err
 	}
@@ -180,7 +185,8 @@ func (r *round) visit(ctx context.Context, b *branchState) error {
 	open, wanted := r.open[b.Branch], r.wanted[b.Branch]
 	had := stampOf(open.Body)
 	if had.Automation != r.Automation && r.Exists(had.Automation) {
-		return fmt.Errorf("it carries the pull request of %s; give each automation a git.push.branch of its own", had.Automation)
+		return fmt.Errorf("it carries the pull request of %s; give each automation a git.push.branch of its own",
+			had.Automation)
 	}
 	if err := r.readClosed(ctx, b); err != nil {
 		return err
@@ -253,7 +259,10 @@ func (r *round) diffOf(ctx context.Context, name string, pushed automation.Resul
 
 // publish opens a pull request, or rewrites one whose text does not describe its diff.
 func (r *round) publish(ctx context.Context, b *branchState, open forge.PullRequest, d description) (err error) {
-	next := stamp{Automation: r.Automation, Versions: d.proposed, Template: r.templateID(), Diff: d.id(), Declined: r.refused[b.Branch]}
+	next := stamp{
+		Automation: r.Automation, Versions: d.proposed, Template: r.templateID(), Diff: d.id(),
+		Declined: r.refused[b.Branch],
+	}
 	had := stampOf(open.Body)
 	upToDate := slices.Equal(next.Versions, had.Versions) && next.Template == had.Template && next.Diff == had.Diff
 	if upToDate && !r.pushed[b.Branch] && !b.unfinished {
