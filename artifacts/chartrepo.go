@@ -8,7 +8,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/Masterminds/semver/v3"
 
@@ -52,40 +51,63 @@ func (r ChartRepository) Versions(name string) []registry.ChartVersion {
 	})
 }
 
-// Find returns the chart whose version is exactly version, or else the highest
-// in that range; "" is "*". In a registry, a full version costs no request.
-func (r ChartRepository) Find(ctx context.Context, name, version string) (registry.ChartVersion, error) {
+// List returns the versions of a chart that can be asked for: those of
+// [ChartRepository.Versions], or in a registry the tags that are versions.
+func (r ChartRepository) List(ctx context.Context, name string) ([]registry.ChartVersion, error) {
 	if r.Index != nil {
-		if best, err := bestChart(r.Versions(name), name, version); err == nil {
-			return best, nil
-		}
-		return bestChart(r.Index.Versions(name), name, version) // its download says what is wrong with it
+		return r.Versions(name), nil
 	}
-	location := strings.TrimRight(r.URL, "/") + "/" + name
-	at := func(version string) registry.ChartVersion {
-		return registry.ChartVersion{Name: name, Version: version, URL: location + ":" + version}
-	}
-	repository, err := registry.ParseRepository(strings.TrimPrefix(location, ociScheme))
+	repository, err := r.repositoryOf(name)
 	if err != nil {
-		return registry.ChartVersion{}, reason.New(reason.NoSuchChart,
-			"invalid chart name '%s': %v", name, err).Err(err)
-	}
-	if fullVersion(version) != nil {
-		return at(version), nil
+		return nil, err
 	}
 	tags, err := r.tags(ctx, repository)
 	if err != nil {
-		return registry.ChartVersion{}, err
+		return nil, err
 	}
 	var versions []registry.ChartVersion
 	for _, tag := range tags {
 		// "helm push" tags a chart with its version, which may start with a "v".
 		tag = strings.ReplaceAll(tag, "_", "+")
 		if _, err := semver.StrictNewVersion(strings.TrimPrefix(tag, "v")); err == nil {
-			versions = append(versions, at(tag))
+			versions = append(versions, r.tagged(name, tag))
 		}
 	}
-	return bestChart(versions, name, version)
+	return versions, nil
+}
+
+// Find returns the chart whose version is exactly version, or else the highest
+// in that range; "" is "*". In a registry, a full version costs no request.
+func (r ChartRepository) Find(ctx context.Context, name, version string) (registry.ChartVersion, error) {
+	if r.Index == nil && fullVersion(version) != nil {
+		_, err := r.repositoryOf(name)
+		return r.tagged(name, version), err
+	}
+	versions, err := r.List(ctx, name)
+	if err != nil {
+		return registry.ChartVersion{}, err
+	}
+	best, err := bestChart(versions, name, version)
+	if err != nil && r.Index != nil {
+		return bestChart(r.Index.Versions(name), name, version) // its download says what is wrong with it
+	}
+	return best, err
+}
+
+func (r ChartRepository) location(name string) string {
+	return strings.TrimRight(r.URL, "/") + "/" + name
+}
+
+func (r ChartRepository) tagged(name, version string) registry.ChartVersion {
+	return registry.ChartVersion{Name: name, Version: version, URL: r.location(name) + ":" + version}
+}
+
+func (r ChartRepository) repositoryOf(name string) (registry.Repository, error) {
+	repository, err := registry.ParseRepository(strings.TrimPrefix(r.location(name), ociScheme))
+	if err != nil {
+		return repository, reason.New(reason.NoSuchChart, "invalid chart name '%s': %v", name, err).Err(err)
+	}
+	return repository, nil
 }
 
 func (r ChartRepository) tags(ctx context.Context, repository registry.Repository) ([]string, error) {
@@ -126,8 +148,7 @@ func bestChart(versions []registry.ChartVersion, name, wanted string) (best regi
 			latest[c.Version] = c
 		}
 	}
-	created := func(version string) time.Time { return latest[version].Created }
-	highest, err := rule.ByDate(created).Best(slices.Collect(maps.Keys(latest)))
+	highest, err := rule.ByDate(ChartDates(versions)).Best(slices.Collect(maps.Keys(latest)))
 	if err != nil {
 		return best, reason.New(reason.NoSuchChart, "no '%s' chart with version matching '%s' found", name, wanted).
 			WithFix("the repository has %d others, such as %s", len(versions), versions[0].Version).Err(nil)

@@ -46,6 +46,9 @@ func printSummary(g *globals, s app.Summary, unlogged []app.Failure) error {
 	table := summaryTable{Writer: tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0), style: g.style, dryRun: s.DryRun}
 	for _, artifact := range s.Artifacts {
 		table.row(g.style.Green, table.verb("stored", "found"), artifact.String(), artifact.Revision)
+		if artifact.Gone != "" {
+			table.row(g.style.Red, "gone", artifact.String(), artifact.Gone)
+		}
 	}
 	for _, p := range s.Policies {
 		if len(p.Held) > 0 {

@@ -180,8 +180,9 @@ func (a *App) buildEngine() (err error) {
 	a.ledger = ledger.New(a.keeper)
 	a.upstreams = upstream.New(upstream.Options{
 		Waker: controller.Waker{Engine: a.Engine}, OneShot: c.OneShot, Scanned: a.metrics.Scan,
-		GitDir:    a.cacheDir("git"),
-		GitLimits: git.Limits{Download: c.Limits.DownloadBytes, Unpacked: c.Limits.UnpackedBytes, Files: c.Limits.Files},
+		StoresNoIndex: !c.runs(Sources),
+		GitDir:        a.cacheDir("git"),
+		GitLimits:     git.Limits{Download: c.Limits.DownloadBytes, Unpacked: c.Limits.UnpackedBytes, Files: c.Limits.Files},
 	})
 	a.onClose(a.upstreams.Close)
 	gitDir, err := a.upstreams.GitDir()

@@ -47,6 +47,8 @@ type Artifact struct {
 	objects.Key
 	Revision string `json:"revision"`
 	Digest   string `json:"digest"`
+	// Gone says why it cannot be had from upstream any more, if that is so.
+	Gone string `json:"gone,omitempty"`
 }
 
 // Failure is one cause, with all the objects that it stopped.
@@ -128,7 +130,11 @@ func (a *App) artifacts() []Artifact {
 	for _, kind := range Sources.Kinds() {
 		for _, entry := range a.Engine.List(kind, "") {
 			if artifact := entry.Object.(sourcev1.Source).GetArtifact(); artifact != nil && status.IsReady(entry.Object) {
-				all = append(all, Artifact{Key: entry.Key, Revision: artifact.Revision, Digest: artifact.Digest})
+				found := Artifact{Key: entry.Key, Revision: artifact.Revision, Digest: artifact.Digest}
+				if gone := status.Get(entry.Object, status.GoneUpstreamCondition); gone != nil {
+					found.Gone = gone.Message
+				}
+				all = append(all, found)
 			}
 		}
 	}

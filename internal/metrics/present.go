@@ -18,13 +18,15 @@ func describe(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	buildInfo    = describe("tagtide_build_info", "Always 1.", "version")
-	leader       = describe("tagtide_leader", "Whether this process runs all of a controller's kinds now.", "controller")
-	incomplete   = describe("tagtide_objects_incomplete", "Whether a file of objects does not load, or a kind cannot be watched.")
-	objectCount  = describe("tagtide_objects", "Objects that this process runs.", "kind", "state")
-	heldTags     = describe("tagtide_held_tags", "Tags above a policy's choice that gates hold back.", "kind", "namespace", "name", "reason")
-	markerCount  = describe("tagtide_markers", "Markers that an automation's last run saw.", "namespace", "name", "state")
-	goneCount    = describe("tagtide_gone_values", "Marked values whose version upstream no longer has.", "namespace", "name")
+	buildInfo   = describe("tagtide_build_info", "Always 1.", "version")
+	leader      = describe("tagtide_leader", "Whether this process runs all of a controller's kinds now.", "controller")
+	incomplete  = describe("tagtide_objects_incomplete", "Whether a file of objects does not load, or a kind cannot be watched.")
+	objectCount = describe("tagtide_objects", "Objects that this process runs.", "kind", "state")
+	heldTags    = describe("tagtide_held_tags", "Tags above a policy's choice that gates hold back.", "kind", "namespace", "name", "reason")
+	markerCount = describe("tagtide_markers", "Markers that an automation's last run saw.", "namespace", "name", "state")
+	goneCount   = describe("tagtide_gone_values", "Marked values whose version upstream no longer has.", "namespace", "name")
+	goneSource  = describe("tagtide_gone_artifacts", "1 for a source whose version upstream no longer has.",
+		"kind", "namespace", "name")
 	storeOps     = describe("tagtide_store_operations_total", "Operations on records and blobs.", "operation")
 	storeFailed  = describe("tagtide_store_failures_total", "Operations for which the store was unavailable or full.")
 	storeCorrupt = describe("tagtide_store_corrupt_reads_total", "Reads that found damaged bytes.")
@@ -58,6 +60,9 @@ func (p present) Collect(out chan<- prometheus.Metric) {
 		states := map[string]int{"ready": 0, "failing": 0, "pending": 0, "suspended": 0}
 		for _, e := range entries {
 			states[stateOf(e.Object)]++
+			if kind.Has(objects.ServesArtifact) && status.Get(e.Object, status.GoneUpstreamCondition) != nil {
+				gauge(goneSource, 1, string(kind), e.Key.Namespace, e.Key.Name)
+			}
 			for code, count := range p.held(e) {
 				gauge(heldTags, count, string(kind), e.Key.Namespace, e.Key.Name, string(code))
 			}

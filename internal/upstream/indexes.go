@@ -1,11 +1,14 @@
 package upstream
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"io"
+	"math"
 	"net/url"
+	"os"
 	"sync"
-	"time"
 
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/objects"
@@ -21,21 +24,87 @@ func AddressOfIndex(repository *registry.HelmRepository, login string) Address {
 	return at
 }
 
+// IndexSource is a member's way to an HTTP Helm repository.
+type IndexSource struct {
+	Repository *registry.HelmRepository
+	Limits     artifacts.Limits
+	// Stored, if set, describes an index that the member has, and OpenStored opens it.
+	// That saves the first scan a download.
+	Stored     registry.IndexStamp
+	OpenStored func() (io.ReadCloser, error)
+}
+
+// ParseError is the error of an index that was downloaded, and cannot be read.
+type ParseError struct{ error }
+
+func (e ParseError) Unwrap() error { return e.error }
+
 // IndexReader reads the HTTP Helm repository at an address.
-func (s *Set) IndexReader(at Address, repository *registry.HelmRepository, limits artifacts.Limits) Reader {
+func (s *Set) IndexReader(at Address, from IndexSource) Reader {
+	// Members take turns to scan, so the upstream holds the index, not the one whose turn it is.
+	by := holder{upstream: at}
 	return Reader{List: func(ctx context.Context, known Content) (Content, error) {
-		body, stamp, err := artifacts.FetchIndex(ctx, repository, known.stamp, limits)
-		if errors.Is(err, registry.ErrNotModified) {
-			return Content{Index: known.Index, stamp: stamp}, nil
+		if known.converted != nil {
+			known.converted.Close() // every member has had its turn
 		}
-		if err != nil {
+		body, stamp, err := artifacts.FetchIndex(ctx, from.Repository, cmp.Or(known.Stamp, from.Stored), from.Limits)
+		isUnchanged := errors.Is(err, registry.ErrNotModified)
+		switch {
+		case isUnchanged && known.Index != nil:
+			known.Stamp = stamp
+			return known, nil
+		case isUnchanged && from.OpenStored != nil:
+			index, err := s.index(by, stamp.Digest, from.parseStored)
+			return Content{Index: index, Stamp: stamp}, err
+		case err != nil:
 			return Content{}, err
 		}
 		defer body.Close()
-		// Members take turns to scan, so the upstream holds the index, not the one whose turn it is.
-		index, err := s.index(holder{upstream: at}, stamp.Digest, func() (*registry.Index, error) { return registry.ParseIndex(body) })
-		return Content{Index: index, stamp: stamp}, err
+		return s.readIndex(by, body, stamp)
 	}}
+}
+
+func (from IndexSource) parseStored() (*registry.Index, error) {
+	stored, err := from.OpenStored()
+	if err != nil {
+		return nil, err
+	}
+	defer stored.Close()
+	return registry.ParseIndex(stored)
+}
+
+// readIndex parses a download, and converts it in the same pass for those who store it.
+func (s *Set) readIndex(by holder, body io.Reader, stamp registry.IndexStamp) (c Content, err error) {
+	c.Stamp = stamp
+	parse := func() (*registry.Index, error) { return registry.ParseIndex(body) }
+	if !s.options.StoresNoIndex {
+		c.converted, err = os.CreateTemp("", "tagtide-index-")
+		if err != nil {
+			return Content{}, err
+		}
+		_ = os.Remove(c.converted.Name()) // the open file lives on, and a crash leaves nothing
+		index, err := registry.ConvertIndex(c.converted, body)
+		if err != nil {
+			c.converted.Close()
+			return Content{}, ParseError{err}
+		}
+		parse = func() (*registry.Index, error) { return index, nil }
+	}
+	c.Index, err = s.index(by, stamp.Digest, parse)
+	if err != nil {
+		return Content{}, ParseError{err}
+	}
+	return c, nil
+}
+
+// WriteIndex writes the whole index as JSON. The error is [os.ErrClosed] unless the
+// latest scan downloaded it.
+func (c Content) WriteIndex(w io.Writer) error {
+	if c.converted == nil {
+		return os.ErrClosed
+	}
+	_, err := io.Copy(w, io.NewSectionReader(c.converted, 0, math.MaxInt64))
+	return err
 }
 
 // Index returns the parsed form of the Helm index with a digest, and keeps it until
@@ -56,26 +125,6 @@ func (s *Set) index(by holder, digest string, parse func() (*registry.Index, err
 		held.index = index
 	}
 	return index, err
-}
-
-// OfferIndex gives the members of an upstream an index that another object has
-// just downloaded from it, so that they need not.
-func (s *Set) OfferIndex(at Address, index *registry.Index, stamp registry.IndexStamp) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	u := s.byAddress[at]
-	if u == nil || u.last == nil || !u.turn.TryAcquire(1) {
-		return
-	}
-	defer u.turn.Release(1)
-	s.indexes.hold(holder{upstream: at}, stamp.Digest)
-	now := time.Now()
-	u.last = &Listing{
-		Content: Content{Index: index, stamp: stamp},
-		Number:  s.scans.Add(1), LastAsked: u.last.LastAsked,
-		started: now, Finished: now, Noticed: now,
-	}
-	s.wakeOthers(u, Request{})
 }
 
 // indexes holds parsed indexes by those who use them. Equal ones are shared.

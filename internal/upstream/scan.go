@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"os"
 	"slices"
 	"time"
 
@@ -24,7 +25,9 @@ const (
 type Content struct {
 	Tags  Tags
 	Index *registry.Index
-	stamp registry.IndexStamp
+	Stamp registry.IndexStamp
+	// converted holds the index as JSON, from its download until the next scan.
+	converted *os.File
 }
 
 // Listing is the result of one scan. It never changes.

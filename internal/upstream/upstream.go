@@ -55,6 +55,8 @@ type Options struct {
 	Waker Waker
 	// OneShot scans each upstream once, and takes that for fresh from then on.
 	OneShot bool
+	// StoresNoIndex says that no member will call [Content.WriteIndex].
+	StoresNoIndex bool
 	// GitDir holds the Git caches; "" selects a temporary directory.
 	GitDir    string
 	GitLimits git.Limits
@@ -193,6 +195,13 @@ func (s *Set) Resume(member objects.Key, at Address, tags Tags, listed time.Time
 // Stored makes a listing of tags that an earlier process listed.
 func (s *Set) Stored(tags Tags, listed time.Time) *Listing {
 	return &Listing{Content: Content{Tags: tags}, Number: s.scans.Add(1), started: listed, Finished: listed, Noticed: time.Now()}
+}
+
+// IsMember reports whether an object reads a shared listing.
+func (s *Set) IsMember(object objects.Key) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.byMember[object] != nil
 }
 
 // Leave forgets an object that is gone, or that names no upstream now.

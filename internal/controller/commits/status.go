@@ -21,7 +21,7 @@ import (
 const (
 	DeadMarkersCondition  = "DeadMarkers"
 	HeldValuesCondition   = "HeldValues"
-	GoneUpstreamCondition = "GoneUpstream"
+	GoneUpstreamCondition = status.GoneUpstreamCondition
 )
 
 // maxListed is how many markers a condition or an event names.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -91,7 +90,8 @@ func (h chartPolicyHandler) find(ctx context.Context, run *engine.Run, obj *v1al
 		Member: run.Key, Freshness: controller.Freshness(run),
 		Interval: repository.GetRequeueAfter(), Timeout: h.limit(repository.GetTimeout()),
 	}
-	if run.Cause.IsAfterDependency() {
+	// A HelmRepository that is a member scans for itself, and shares what it finds.
+	if run.Cause.IsAfterDependency() && !h.options.Upstreams.IsMember(entry.Key) {
 		request.Since = run.Since // the HelmRepository may have been edited
 	}
 	if obj.Spec.Interval != nil {
@@ -125,7 +125,8 @@ func (h chartPolicyHandler) readTags(ctx context.Context, s *subject, request up
 
 func (h chartPolicyHandler) readIndex(ctx context.Context, s *subject, request upstream.Request, login credentials.Helm) time.Duration {
 	request.Address = upstream.AddressOfIndex(login.HTTP, login.ID)
-	request.Reader = h.options.Upstreams.IndexReader(request.Address, login.HTTP, h.options.Limits)
+	request.Reader = h.options.Upstreams.IndexReader(request.Address,
+		upstream.IndexSource{Repository: login.HTTP, Limits: h.options.Limits})
 	listing, next := h.options.Upstreams.Listing(ctx, request)
 	s.listing, s.place = listing, request.Address
 	s.place.Location += " " + s.name
@@ -139,13 +140,11 @@ func (h chartPolicyHandler) readIndex(ctx context.Context, s *subject, request u
 		s.scanErr = status.Fail(imagev1.ReadOperationFailedReason, why.WithFix("check spec.chart").Err(nil))
 	}
 	versions := make([]string, len(index.versions))
-	dates := make(map[string]time.Time, len(index.versions))
-	for i, v := range slices.Backward(index.versions) {
+	for i, v := range index.versions {
 		versions[i] = v.Version
-		dates[v.Version] = v.Created
 	}
 	s.tags, s.source, s.pullable = upstream.NewTags(versions), index, index.pullable
-	s.published = func(version string) time.Time { return dates[version] }
+	s.published = artifacts.ChartDates(index.versions)
 	return next
 }
 

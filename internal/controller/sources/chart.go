@@ -34,6 +34,8 @@ type chartSource struct {
 	artifact *catalog.Version
 	// sourceAdmitted is false while that artifact stems from an earlier URL or earlier keys.
 	sourceAdmitted bool
+	// downloaded lists the dependencies that this run has fetched for a chart directory.
+	downloaded []pick
 }
 
 func sourceKey(obj *sourcev1.HelmChart) objects.Key {

@@ -3,6 +3,7 @@ package sources
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
@@ -18,6 +19,10 @@ func (s *chartSource) fromTree(ctx context.Context) (*storedVersion, error) {
 	if s.signature != nil || s.provenance != nil {
 		return nil, chartUnverified(errors.New(
 			"only a chart from a HelmRepository has a signature or provenance; verify its source instead"))
+	}
+	isBlocked := func(p pick) bool { return s.checkBlocks(p) != nil }
+	if s.held != nil && slices.ContainsFunc(s.held.Dependencies, isBlocked) {
+		s.held = nil
 	}
 	source := fingerprint(s.artifact.Revision, s.artifact.Blob, s.obj.Spec.ReconcileStrategy)
 	if s.held != nil && s.held.Source == source && s.builtFrom(s.inputs(s.held.ChartName)) {
@@ -56,6 +61,7 @@ func (s *chartSource) fromTree(ctx context.Context) (*storedVersion, error) {
 		if err != nil {
 			return nil, err
 		}
+		v.Dependencies = s.downloaded
 		if !s.keepsAdopted(revision) {
 			v.Packing = from.Packing // it lacks whatever its source lacks
 		}
@@ -67,10 +73,7 @@ func (s *chartSource) fromTree(ctx context.Context) (*storedVersion, error) {
 // keepsAdopted reports whether an adopted chart's version is still right. The source
 // may have changed since under that version, which its first controller did not ship either.
 func (s *chartSource) keepsAdopted(revision string) bool {
-	if s.held == nil || s.held.Adopted == nil {
-		return false
-	}
-	return s.held.Adopted.Generation == s.obj.Generation && s.held.Revision == revision
+	return s.held != nil && s.held.isAdoptedFor(s.obj) && s.held.Revision == revision
 }
 
 func (s *chartSource) build(
@@ -103,6 +106,10 @@ func (s *chartSource) build(
 // same URL, and without one if there is none.
 func (s *chartSource) dependencies(ctx context.Context) func(url, name, version string) ([]byte, error) {
 	opened := map[string]artifacts.ChartRepository{}
+	var before []pick
+	if current := decode(s.record.Current()); current != nil {
+		before = current.Dependencies
+	}
 	return func(url, name, version string) ([]byte, error) {
 		url = strings.TrimRight(url, "/")
 		repo, artifact, err := s.repositoryAt(ctx, url)
@@ -113,16 +120,19 @@ func (s *chartSource) dependencies(ctx context.Context) func(url, name, version 
 		defer cancel()
 		r, ok := opened[url]
 		if !ok {
-			if r, err = s.openRepository(step, repo, artifact); err != nil {
+			r, _, err = s.openRepository(step, repo, artifact)
+			if err != nil {
 				return nil, err
 			}
 			opened[url] = r
 		}
-		found, err := r.Find(step, name, version)
+		q := newChartQuery(r, name, version)
+		found, err := s.findChart(step, q, before...)
 		if err != nil {
 			return nil, err
 		}
-		download, err := r.Download(step, found)
+		download, err := s.downloadChart(step, q, &found)
+		s.downloaded = append(s.downloaded, found.pick)
 		return download.Archive, err
 	}
 }

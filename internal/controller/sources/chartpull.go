@@ -1,6 +1,7 @@
 package sources
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,74 +12,127 @@ import (
 
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
+	"github.com/tagtide/tagtide/internal/credentials"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/registry"
 	"github.com/tagtide/tagtide/verify"
 )
 
-// openRepository returns the way to a HelmRepository's charts. Its index comes
-// from artifact, or from upstream if that is nil.
+// openRepository returns the way to a HelmRepository's charts, and its login. Its
+// index comes from artifact, or from upstream if that is nil.
 func (j *job) openRepository(
 	ctx context.Context, repo *sourcev1.HelmRepository, artifact *catalog.Version,
-) (artifacts.ChartRepository, error) {
-	r := artifacts.ChartRepository{URL: repo.Spec.URL, Limits: j.opts.Limits}
+) (r artifacts.ChartRepository, login credentials.Helm, err error) {
+	r = artifacts.ChartRepository{URL: repo.Spec.URL, Limits: j.opts.Limits}
 	if isOCI(repo) && !strings.HasPrefix(r.URL, sourcev1.OCIRepositoryPrefix) {
-		return r, fetchStalled(sourcev1.URLInvalidReason,
+		return r, login, fetchStalled(sourcev1.URLInvalidReason,
 			fmt.Errorf("invalid OCI registry URL: %s; start it with oci://", transport.Redact(r.URL)))
 	}
-	login, err := j.opts.Credentials.HelmRepository(ctx, j.run, repo)
+	login, err = j.opts.Credentials.HelmRepository(ctx, j.run, repo)
 	if err != nil {
-		return r, loginFailed(err)
+		return r, login, loginFailed(err)
 	}
 	r.HTTP, r.Registry = login.HTTP, login.Client
-	if isOCI(repo) {
-		return r, nil
-	}
-	if artifact != nil {
+	switch {
+	case isOCI(repo):
+	case artifact != nil:
 		r.Index, err = j.index(ctx, objects.KeyOf(repo), artifact)
-		return r, err
+	default:
+		r.Index, err = downloadIndex(ctx, r)
 	}
+	return r, login, err
+}
+
+func downloadIndex(ctx context.Context, r artifacts.ChartRepository) (*registry.Index, error) {
 	content, _, err := artifacts.FetchIndex(ctx, r.HTTP, registry.IndexStamp{}, r.Limits)
 	if err != nil {
-		return r, err
+		return nil, err
 	}
 	defer content.Close()
-	r.Index, err = registry.ParseIndex(content)
-	return r, err
+	return registry.ParseIndex(content)
+}
+
+// query returns what the object asks of its HelmRepository.
+func (s *chartSource) query(ctx context.Context, repo *sourcev1.HelmRepository) (chartQuery, error) {
+	r, login, err := s.openRepository(ctx, repo, s.artifact)
+	if err != nil {
+		return chartQuery{}, err
+	}
+	var tags []string
+	r.ListTags = func(_ context.Context, repository registry.Repository) (_ []string, err error) {
+		if !s.isMember { // a run that was asked for would scan at each call
+			tags, err = s.listTags(ctx, login.Registry, repository, repo.GetTimeout())
+		}
+		return tags, err
+	}
+	q := newChartQuery(r, s.obj.Spec.Chart, s.obj.Spec.Version)
+	if !s.sourceAdmitted {
+		q.subject = cmp.Or(s.served.Subject, q.subject) // the index is still that of the earlier URL
+	}
+	return q, nil
 }
 
 func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRepository) (*storedVersion, error) {
-	r, err := s.openRepository(ctx, repo, s.artifact)
+	q, err := s.query(ctx, repo)
 	if err != nil {
 		return nil, err
-	}
-	login, err := s.opts.Credentials.HelmRepository(ctx, s.run, repo)
-	if err != nil {
-		return nil, loginFailed(err)
-	}
-	r.ListTags = func(_ context.Context, repository registry.Repository) ([]string, error) {
-		return s.listTags(ctx, login.Registry, repository, repo.GetTimeout())
 	}
 	step, cancel := s.step(ctx, repo.GetTimeout())
 	defer cancel()
-	found, err := r.Find(step, s.obj.Spec.Chart, s.obj.Spec.Version)
+	served := s.servedFrom(q.subject)
+	found, err := s.findChart(step, q, served)
 	if err != nil {
 		return nil, err
 	}
-	s.remote = remoteOf(r, found)
+	s.remote = remoteOf(q.ChartRepository, found.entry)
 	options, revision, err := s.options(found.Version)
 	if err != nil {
 		return nil, err
 	}
-	if s.holds(revision, s.inputs(found.Name)) {
+	if found.gone {
+		s.noteGone(q.name, found.Version)
+	}
+	// A range that takes the served version anew has found other bytes under a blocked digest's name.
+	replacesBlocked := found.ByRange && !found.stays && found.Version == served.Version
+	if s.holds(revision, s.inputs(q.name)) && !replacesBlocked {
+		found.Digest = served.Digest
+		s.held.Pick, s.held.Recipe = found.pick, s.recipe()
 		return s.held, nil
 	}
-
-	download, err := r.Download(step, found)
+	if found.gone && s.heldWillDo() {
+		return s.held, nil
+	}
+	download, err := s.downloadChart(step, q, &found)
+	if err != nil && found.gone && s.heldWillDo() {
+		return s.held, nil
+	}
 	if err != nil {
 		return nil, err
 	}
+	v, err := s.store(ctx, step, q.ChartRepository, download, options, revision)
+	if err != nil {
+		return nil, err
+	}
+	v.Pick, v.Recipe = found.pick, s.recipe()
+	return v, nil
+}
+
+func (s *chartSource) recipe() string {
+	return fingerprint(s.obj.Spec.ValuesFiles, s.obj.Spec.IgnoreMissingValuesFiles)
+}
+
+// heldWillDo reports whether the served chart has the content that the spec asks for,
+// though that may have been edited.
+func (s *chartSource) heldWillDo() bool {
+	return s.holdsAdopted() || s.holdsServed() && s.held.Recipe == s.recipe() && s.builtFrom(s.held.Inputs)
+}
+
+// store verifies a download within step, and keeps the chart that is made of it.
+func (s *chartSource) store(
+	ctx, step context.Context, r artifacts.ChartRepository, download artifacts.ChartDownload,
+	options artifacts.ChartOptions, revision string,
+) (*storedVersion, error) {
 	evidence, provenance, err := s.verify(step, r, download)
 	if err != nil {
 		return nil, chartUnverified(err)
@@ -88,7 +142,7 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 	if err != nil {
 		return nil, err
 	}
-	v, err := s.keep(ctx, found.Name, revision, chart)
+	v, err := s.keep(ctx, download.Entry.Name, revision, chart)
 	if err != nil {
 		return nil, err
 	}

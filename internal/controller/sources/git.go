@@ -18,6 +18,7 @@ import (
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/support/slowhash"
 	"github.com/tagtide/tagtide/internal/transport"
+	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/verify"
 )
@@ -103,7 +104,28 @@ func (s *gitSource) fetch(ctx context.Context) (*storedVersion, error) {
 		return nil, storeFailed(err)
 	}
 	v.Blob, err = s.pack(ctx, tree)
-	return v, storeFailed(err)
+	if err != nil {
+		return nil, storeFailed(err)
+	}
+	s.warnOfDeletedTag(v)
+	return v, nil
+}
+
+// warnOfDeletedTag tells when a range goes down. It does follow: to delete a Git tag is a
+// person's push, as a reset of a branch is, and no Block could move the object off it.
+func (s *gitSource) warnOfDeletedTag(v *storedVersion) {
+	ref := gitRef(s.obj)
+	byRange := ref == gitremote.Ref{SemVer: ref.SemVer, Branch: ref.Branch}
+	rule, err := policy.New(policy.Rule{Range: ref.SemVer})
+	if !byRange || err != nil || s.held == nil || s.held.Admission != v.Admission {
+		return
+	}
+	was, _, _ := strings.Cut(s.held.Revision, "@")
+	is, _, _ := strings.Cut(v.Revision, "@")
+	if rule.Admits(was) && rule.Compare(was, is) > 0 && !rule.Ties(was, is) {
+		message := fmt.Sprintf("tag %s is gone upstream, so the range has gone down to %s", was, is)
+		s.event(status.Error, status.GoneUpstreamCondition, message)
+	}
 }
 
 // inputs covers the tag object too, which can be replaced without moving the commit.

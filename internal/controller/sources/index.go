@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -19,6 +20,7 @@ import (
 	"github.com/tagtide/tagtide/internal/transport"
 	"github.com/tagtide/tagtide/internal/upstream"
 	"github.com/tagtide/tagtide/registry"
+	"github.com/tagtide/tagtide/storage"
 )
 
 // indexSource is a HelmRepository that has an index.
@@ -33,7 +35,8 @@ func helmAdmission(repo *sourcev1.HelmRepository) string {
 
 func (s *indexSource) admit(context.Context) (string, error) {
 	if strings.HasPrefix(s.obj.Spec.URL, sourcev1.OCIRepositoryPrefix) {
-		return "", fetchStalled(sourcev1.URLInvalidReason, fmt.Errorf("'oci' URL scheme cannot be used with 'default' HelmRepository type; set spec.type to oci"))
+		return "", fetchStalled(sourcev1.URLInvalidReason,
+			errors.New("'oci' URL scheme cannot be used with 'default' HelmRepository type; set spec.type to oci"))
 	}
 	return helmAdmission(s.obj), nil
 }
@@ -44,40 +47,63 @@ func (s *indexSource) fetch(ctx context.Context) (*storedVersion, error) {
 	if err != nil {
 		return nil, loginFailed(err)
 	}
-	var known registry.IndexStamp
+	from := upstream.IndexSource{Repository: login.HTTP, Limits: s.opts.Limits}
 	if s.builtFrom(inputs) {
-		known = s.held.Index
+		from.Stored = s.held.Index
+		from.OpenStored = func() (io.ReadCloser, error) { return s.openSource(ctx, s.run.Key, &s.held.Version) }
 	}
-	step, cancel := s.step(ctx, s.obj.GetTimeout())
-	defer cancel()
-	content, stamp, err := artifacts.FetchIndex(step, login.HTTP, known, s.opts.Limits)
-	if errors.Is(err, registry.ErrNotModified) {
-		s.held.Index = stamp
+	at := upstream.AddressOfIndex(login.HTTP, login.ID)
+	listing := s.listing(ctx, at, s.opts.Upstreams.IndexReader(at, from), s.obj.GetTimeout())
+	if listing.Err != nil {
+		return nil, indexFailed(listing.Err)
+	}
+	content := listing.Content
+	if content.Stamp.Digest == from.Stored.Digest {
+		s.held.Index = content.Stamp
 		return s.held, nil
 	}
-	if err != nil {
-		return nil, fetchFailed(meta.FailedReason, fmt.Errorf("failed to fetch Helm repository index: %w", err))
-	}
-	defer content.Close()
 
-	v := s.newVersion(stamp.Digest, "index-"+strings.TrimPrefix(stamp.Digest, "sha256:")+".yaml", inputs)
-	var index *registry.Index
-	v.Blob, err = s.put(ctx, func(w io.Writer) (err error) {
-		index, err = registry.ConvertIndex(w, content)
+	blob, err := s.put(ctx, content.WriteIndex)
+	if errors.Is(err, os.ErrClosed) {
+		// The shared download was over before this object came to need it.
+		step, cancel := s.step(ctx, s.obj.GetTimeout())
+		defer cancel()
+		blob, content.Stamp, err = s.download(step, login.HTTP)
+	}
+	if err != nil {
+		return nil, indexFailed(err)
+	}
+	revision := content.Stamp.Digest
+	v := s.newVersion(revision, "index-"+strings.TrimPrefix(revision, "sha256:")+".yaml", inputs)
+	v.Blob, v.Index = blob, content.Stamp
+	v.Message = fmt.Sprintf("stored artifact: revision '%s'", revision)
+	v.Event = fmt.Sprintf("stored fetched index of size %s from '%s'",
+		humanize.Bytes(uint64(blob.Size)), transport.Redact(s.obj.Spec.URL))
+	return v, nil
+}
+
+// download stores the index as it is now, for this object alone.
+func (s *indexSource) download(
+	ctx context.Context, repository *registry.HelmRepository,
+) (storage.Blob, registry.IndexStamp, error) {
+	body, stamp, err := artifacts.FetchIndex(ctx, repository, registry.IndexStamp{}, s.opts.Limits)
+	if err != nil {
+		return storage.Blob{}, stamp, err
+	}
+	defer body.Close()
+	blob, err := s.put(ctx, func(w io.Writer) error {
+		_, err := registry.ConvertIndex(w, body)
 		return err
 	})
-	if err != nil {
-		return nil, fetchFailed(sourcev1.IndexationFailedReason, fmt.Errorf("failed to load Helm repository from index YAML: %w", err))
+	return blob, stamp, err
+}
+
+func indexFailed(err error) error {
+	if _, isUnreadable := errors.AsType[upstream.ParseError](err); isUnreadable {
+		return fetchFailed(sourcev1.IndexationFailedReason,
+			fmt.Errorf("failed to load Helm repository from index YAML: %w", err))
 	}
-	shared, err := s.opts.Upstreams.Index(s.run.Key, stamp.Digest, func() (*registry.Index, error) { return index, nil })
-	if err != nil {
-		return nil, err
-	}
-	s.opts.Upstreams.OfferIndex(upstream.AddressOfIndex(login.HTTP, login.ID), shared, stamp)
-	v.Index = stamp
-	v.Message = fmt.Sprintf("stored artifact: revision '%s'", v.Revision)
-	v.Event = fmt.Sprintf("stored fetched index of size %s from '%s'", humanize.Bytes(uint64(v.Blob.Size)), transport.Redact(s.obj.Spec.URL))
-	return v, nil
+	return fetchFailed(meta.FailedReason, fmt.Errorf("failed to fetch Helm repository index: %w", err))
 }
 
 func (s *indexSource) observe(*storedVersion) {}

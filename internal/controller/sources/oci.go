@@ -3,6 +3,7 @@ package sources
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -59,7 +60,7 @@ func (s *ociSource) fetch(ctx context.Context) (*storedVersion, error) {
 	s.remote = remote
 	inputs := fingerprint(s.obj.Spec.Ignore, s.obj.Spec.LayerSelector)
 
-	tag, err := s.selectTag(ctx, login)
+	p, stays, err := s.selectTag(ctx, login)
 	if err != nil {
 		return nil, fetchFailed(sourcev1.ReadOperationFailedReason, err)
 	}
@@ -67,25 +68,32 @@ func (s *ociSource) fetch(ctx context.Context) (*storedVersion, error) {
 	// transport gives up on a registry that falls silent.
 	step, cancel := s.step(ctx, duration(s.obj.Spec.Timeout))
 	defer cancel()
-	reference := cmp.Or(tag, s.ref().Digest)
-	if s.builtFrom(inputs) {
-		if tag != "" {
-			head, err := remote.Resolve(step, tag)
-			if err != nil {
-				return nil, fetchFailed(sourcev1.OCIPullFailedReason, err)
-			}
-			reference = head.Digest
-		}
-		if s.holds(ociRevision(tag, reference), inputs) {
-			return s.held, nil
+	if p.Version != "" && (stays || s.builtFrom(inputs)) {
+		p.Digest, err = s.resolve(step, p, stays)
+		if err != nil {
+			return nil, fetchFailed(sourcev1.OCIPullFailedReason, err)
 		}
 	}
+	tag, isGone := p.Version, s.gone.Code != ""
+	isUpToDate := s.builtFrom(inputs) && s.holds(ociRevision(tag, p.Digest), inputs)
+	if isUpToDate || isGone && s.holdsAdopted() {
+		s.held.Pick = p
+		return s.held, nil
+	}
 	// From here on everything goes by this manifest's digest, wherever the tag moves.
-	manifest, err := remote.Manifest(step, reference)
+	manifest, err := remote.Manifest(step, cmp.Or(p.Digest, tag))
+	if isGone && errors.Is(err, registry.ErrNotFound) {
+		err = s.goneError()
+	}
+	if err == nil {
+		p.Digest = manifest.Digest
+		err = s.checkBlocks(p)
+	}
 	if err != nil {
 		return nil, fetchFailed(sourcev1.OCIPullFailedReason, err)
 	}
 	v := s.newVersion(ociRevision(tag, manifest.Digest), manifest.Digest+".tar.gz", inputs)
+	v.Pick = p
 	var evidence []verify.Evidence
 	if s.verifier != nil {
 		signed, err := s.checkSignature(step, s.verifier, remote, manifest.Digest)
@@ -121,28 +129,54 @@ func ociRevision(tag, digest string) string {
 	return tag + "@" + digest
 }
 
-// selectTag returns "" for an object that is pinned by digest.
-func (s *ociSource) selectTag(ctx context.Context, login credentials.Registry) (string, error) {
-	ref := s.ref()
+// selectTag returns a pick with no version for an object that is pinned by digest.
+// The rest is as in [job.choose].
+func (s *ociSource) selectTag(ctx context.Context, login credentials.Registry) (_ pick, stays bool, _ error) {
+	ref, subject := s.ref(), s.repository.String()
 	switch {
 	case ref.Digest != "":
-		return "", nil
+		return pick{Subject: subject, Digest: ref.Digest}, false, nil
 	case ref.SemVer == "":
-		return ref.Tag, nil
+		return pick{Subject: subject, Version: ref.Tag}, false, nil
 	}
-	rule, err := policy.New(policy.Rule{Range: ref.SemVer, Pattern: ref.SemverFilter, Chart: s.obj.GetLayerMediaType() == artifacts.ChartLayerType})
+	isChart := s.obj.GetLayerMediaType() == artifacts.ChartLayerType
+	rule, err := policy.New(policy.Rule{Range: ref.SemVer, Pattern: ref.SemverFilter, Chart: isChart})
 	if err != nil {
-		return "", fmt.Errorf("spec.ref: %w", err)
+		return pick{}, false, fmt.Errorf("spec.ref: %w", err)
 	}
-	tags, err := s.listTags(ctx, login, s.repository, duration(s.obj.Spec.Timeout))
-	if err != nil {
-		return "", err
+	timeout := duration(s.obj.Spec.Timeout)
+	o := offer{subject: subject, rule: rule}
+	o.listed, o.listErr = s.listTags(ctx, login, s.repository, timeout)
+	o.digestOf = func(tag string) (string, error) {
+		step, cancel := s.step(ctx, timeout)
+		defer cancel()
+		head, err := s.remote.Resolve(step, tag)
+		return head.Digest, err
 	}
-	tag, err := rule.Best(tags)
-	if err != nil {
-		return "", fmt.Errorf("no match found for semver: %s: %w", ref.SemVer, err)
+	p, stays, err := s.choose(o, s.servedFrom(subject))
+	if errors.Is(err, policy.ErrNoMatch) {
+		err = fmt.Errorf("no match found for semver: %s: %w", ref.SemVer, err)
 	}
-	return tag, nil
+	return p, stays, err
+}
+
+// resolve returns the digest to serve under a tag. One that stays keeps the digest
+// that it has, if upstream has lost the tag or has moved it to a blocked one.
+func (s *ociSource) resolve(ctx context.Context, p pick, stays bool) (string, error) {
+	head, err := s.remote.Resolve(ctx, p.Version)
+	if !stays {
+		return head.Digest, err
+	}
+	if errors.Is(err, registry.ErrNotFound) {
+		s.noteGone(strings.TrimPrefix(s.obj.Spec.URL, sourcev1.OCIRepositoryPrefix), p.Version)
+		return p.Digest, nil
+	}
+	moved := p
+	moved.Digest = head.Digest
+	if _, blocked := moved.refusal(s.blocksOn(p.Subject)); blocked {
+		return p.Digest, err
+	}
+	return head.Digest, err
 }
 
 // store keeps upstream's manifests and blobs, and the artifact that is made of them.

@@ -39,7 +39,11 @@ func (c *Controller) publish(obj objects.Object, record *catalog.Record, v *stor
 	*artifact, *url = c.artifact(record, &v.Version), ""
 	if !c.opts.DryRun {
 		*url = c.opts.AdvertiseURL + "/" + record.AliasPath(alias)
-		status.Set(obj, sourcev1.ArtifactInStorageCondition, true, cmp.Or(v.Reason, meta.SucceededReason), v.Message)
+		message := v.Message
+		if v.Pick.ByRange {
+			message += v.Pick.clause()
+		}
+		status.Set(obj, sourcev1.ArtifactInStorageCondition, true, cmp.Or(v.Reason, meta.SucceededReason), message)
 	}
 }
 

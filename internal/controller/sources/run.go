@@ -15,6 +15,7 @@ import (
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/transport"
+	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/registry"
 	"github.com/tagtide/tagtide/storage"
 )
@@ -43,7 +44,11 @@ type job struct {
 	admission string
 	// remote is set by a fetch that finds its version in a registry.
 	remote *registry.Remote
-	// isMember is set by a fetch that reads a shared listing of tags.
+	// served is what the object's consumers had when the run began.
+	served servedVersion
+	// gone is set by a fetch that finds that upstream has lost it.
+	gone reason.Reason
+	// isMember is set by a fetch that reads a shared listing.
 	isMember bool
 	result   engine.Result
 }
@@ -88,6 +93,7 @@ func (c *Controller) Reconcile(ctx context.Context, run *engine.Run) (engine.Res
 		c.opts.Upstreams.Unsubscribe(run.Key)
 	}
 	j.setFailure(err)
+	j.reportGone(err)
 	if err == nil || !status.FailureOf(err).Stalled {
 		j.result.Next = cmp.Or(j.result.Next, j.interval())
 	}
@@ -105,6 +111,7 @@ func (j *job) reconcile(ctx context.Context, s source) error {
 		return storeFailed(err)
 	}
 	before := j.snapshot()
+	j.served = j.findServed()
 	if err := cmp.Or(j.restore(ctx), refused); err != nil {
 		return err
 	}
@@ -147,7 +154,7 @@ func (j *job) openRecord(ctx context.Context) (err error) {
 func (j *job) restore(ctx context.Context) error {
 	obj, current := j.run.Object, decode(j.record.Current())
 	if current == nil {
-		unpublish(obj)
+		j.withdraw()
 		return nil
 	}
 	servable, whole := true, true
@@ -167,7 +174,7 @@ func (j *job) restore(ctx context.Context) error {
 		j.held = current
 	}
 	if !servable || overtaken(obj, current) {
-		unpublish(obj)
+		j.withdraw()
 		return nil
 	}
 	j.publish(obj, j.record, current)
@@ -177,8 +184,8 @@ func (j *job) restore(ctx context.Context) error {
 // overtaken reports whether another program has given the object a revision
 // since v was current. Restoring v would then roll its consumers back.
 func overtaken(obj objects.Object, v *storedVersion) bool {
-	artifact := obj.(sourcev1.Source).GetArtifact()
-	return artifact != nil && artifact.Revision != v.Revision && artifact.LastUpdateTime.After(v.Since)
+	revision, since := announced(obj)
+	return revision != "" && revision != v.Revision && since.After(v.Since)
 }
 
 // builtFrom reports whether the held version would be built again as it is,

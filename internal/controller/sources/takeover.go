@@ -29,6 +29,11 @@ type adoption struct {
 	Generation int64  `json:"generation"`
 }
 
+// isAdoptedFor reports whether v is another controller's artifact for the object's present spec.
+func (v *storedVersion) isAdoptedFor(obj objects.Object) bool {
+	return v.Adopted != nil && v.Adopted.Generation == obj.GetGeneration()
+}
+
 // Adopt copies the artifact that another controller's status names into the
 // store, under its revision, and checks its digest. It does nothing if there is
 // none, or if the store has it already. An adopted artifact is served at its
@@ -207,9 +212,13 @@ func pinned(source objects.Object, revision string) objects.Object {
 func (v *storedVersion) inherit(obj objects.Object, foreign *meta.Artifact) {
 	v.Revision, v.Metadata, v.Inputs = foreign.Revision, foreign.Metadata, ""
 	v.Created, v.Since = foreign.LastUpdateTime.UTC(), foreign.LastUpdateTime.UTC()
+	if served := servedByStatus(obj); served.Subject != "" {
+		v.Pick = served.pick
+		v.Pick.ByRange = true
+	}
 	v.Adopted = &adoption{foreign.Digest, *objects.Common(obj).ObservedGeneration}
 	if stored := status.Get(obj, sourcev1.ArtifactInStorageCondition); stored != nil {
-		v.Reason, v.Message = stored.Reason, stored.Message
+		v.Reason, v.Message = stored.Reason, originClause.ReplaceAllString(stored.Message, "")
 	}
 	if chart, ok := obj.(*sourcev1.HelmChart); ok {
 		v.ValuesFiles = chart.Status.ObservedValuesFiles

@@ -39,23 +39,29 @@ func (c *Controller) Interest(view engine.View, e objects.Entry) (upstream.Inter
 	return interest, true
 }
 
-// listTags returns a repository's tags from the listing that all its readers share,
-// and has the object run again with them.
-func (j *job) listTags(
-	ctx context.Context, login credentials.Registry, repository registry.Repository, timeout time.Duration,
-) ([]string, error) {
-	request := upstream.Request{
+// listing returns the listing that all of an upstream's readers share, and has the object run again with them.
+func (j *job) listing(
+	ctx context.Context, at upstream.Address, reader upstream.Reader, timeout time.Duration,
+) *upstream.Listing {
+	listing, next := j.opts.Upstreams.Listing(ctx, upstream.Request{
 		Member:    j.run.Key,
-		Address:   upstream.AddressOf(repository, login.ID),
-		Reader:    upstream.TagReader(login.Client.Repository(repository)),
+		Address:   at,
+		Reader:    reader,
 		Interval:  j.interval(),
 		Timeout:   j.timeout(timeout),
 		Freshness: controller.Freshness(j.run),
-	}
-	listing, next := j.opts.Upstreams.Listing(ctx, request)
+	})
 	j.isMember = true
 	j.result.Next = next
 	j.result.Exact = true
+	return listing
+}
+
+func (j *job) listTags(
+	ctx context.Context, login credentials.Registry, repository registry.Repository, timeout time.Duration,
+) ([]string, error) {
+	reader := upstream.TagReader(login.Client.Repository(repository))
+	listing := j.listing(ctx, upstream.AddressOf(repository, login.ID), reader, timeout)
 	if listing.Err != nil {
 		return nil, listing.Err
 	}

@@ -43,6 +43,13 @@ type notes struct {
 	ValuesFiles []string `json:"valuesFiles,omitempty"`
 	Source      string   `json:"source,omitempty"`
 
+	// Pick is the version of a registry or a Helm repository that it was made of, and
+	// Dependencies are those that were downloaded for a chart directory.
+	Pick         pick   `json:"pick,omitzero"`
+	Dependencies []pick `json:"dependencies,omitempty"`
+	// Recipe fingerprints the settings that shaped a chart's content.
+	Recipe string `json:"recipe,omitempty"`
+
 	// Adopted is set on a version that was copied from another controller.
 	Adopted *adoption `json:"adopted,omitempty"`
 }
