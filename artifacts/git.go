@@ -127,6 +127,9 @@ func (w *checkout) fetch(
 	count, size := w.tree.count, w.tree.bytes
 	err := w.client.use(ctx, remote, w.options.Limits, func(repo *git.Repo) error {
 		w.tree.count, w.tree.bytes = count, size // a damaged cache starts this function again
+		if len(w.sparse) == 0 {
+			repo.Files = git.AllFiles
+		}
 		revision, err := repo.Fetch(ctx, ref)
 		if err != nil {
 			return err
@@ -139,6 +142,9 @@ func (w *checkout) fetch(
 			if err := w.options.Check(commit); err != nil {
 				return err
 			}
+		}
+		if err := w.fetchFiles(ctx, repo, revision.Commit, dir); err != nil {
+			return err
 		}
 		step, cancel := context.WithTimeoutCause(ctx, cmp.Or(remote.Timeout, time.Minute), errCheckoutTimeout)
 		defer cancel()
@@ -167,6 +173,29 @@ func readCommit(repo *git.Repo, revision git.Revision) (commit GitCommit, err er
 		commit.RawTag, err = repo.Raw(revision.Tag)
 	}
 	return commit, err
+}
+
+// fetchFiles brings, all at once, the wanted files that the cache lacks.
+func (w *checkout) fetchFiles(ctx context.Context, repo *git.Repo, commit git.Hash, dir string) error {
+	if !repo.MayLackFiles() {
+		return nil
+	}
+	var blobs []git.Hash
+	count := 0
+	err := repo.Walk(commit, func(e git.TreeEntry) error {
+		if !w.wants(path.Join(dir, e.Path)) {
+			return fs.SkipDir
+		}
+		count++
+		if e.Mode != filemode.Dir && e.Mode != filemode.Submodule {
+			blobs = append(blobs, e.Hash)
+		}
+		return w.options.Limits.checkFiles(count, "the artifact")
+	})
+	if err != nil {
+		return err
+	}
+	return repo.Need(ctx, blobs)
 }
 
 // copyFiles returns the submodules that remain to be fetched.

@@ -3,7 +3,8 @@
 // the markers, makes the commit and pushes it.
 //
 // It keeps no work tree. With a warm cache a bump reads only the files that it
-// changes, and costs the server one list of references and one small push.
+// changes, and over HTTP costs the server one small push. Where the server
+// can leave files out, a cold one fetches little but those within the job's path.
 //
 // An error that a user can act on has a reason, which [reason.Of] returns.
 package automation
@@ -40,7 +41,7 @@ type Options struct {
 	// who are given one directory share what is fetched.
 	CacheDir string
 	// MaxDownloadBytes bounds one fetch, MaxUnpackedBytes what it expands to, and
-	// MaxFiles a commit's files and directories. Zero is no limit.
+	// MaxFiles a commit's files and directories, and its markers if it is above 250,000. Zero is no limit.
 	MaxDownloadBytes, MaxUnpackedBytes int64
 	MaxFiles                           int
 }
@@ -73,7 +74,8 @@ func (u *Updater) Close() error { return u.cache.Close() }
 // Commit says that the remote has changed.
 type Result struct {
 	// Outcomes covers every marker, by file and line. Files are named from the root
-	// of the repository or directory. A marker outside the job's path is dead.
+	// of the repository or directory. A marker outside the job's path is dead, and
+	// is left out if its file is neither cached nor cheap to fetch.
 	Outcomes []marker.Outcome
 	// Memo is for the job's next run.
 	Memo Memo
@@ -142,6 +144,10 @@ func (u *Updater) use(ctx context.Context, r *run, f func(context.Context) error
 	defer turn.Release(1)
 	return u.cache.UseSince(ctx, r.Remote, arrived, func(repo *git.Repo) error {
 		repo.Limits = u.limits
+		if r.path == "" {
+			repo.Files = git.SmallFiles // most of them will be read
+		}
+		repo.Watch(r.references()...)
 		r.repo, r.ancestry = repo, repo.Ancestry()
 		return f(r.ancestry.Lend(ctx))
 	})

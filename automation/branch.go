@@ -48,7 +48,7 @@ func (r *run) fetchBoth(ctx context.Context) (base git.Revision, branch divergen
 	}
 	if r.Checkout.Commit != "" {
 		// A cached commit is resolved without the list of references.
-		if _, err := r.repo.Refs(ctx); err != nil {
+		if _, err := r.repo.Refs(ctx, git.Heads+r.branch); err != nil {
 			return base, branch, err
 		}
 	}
@@ -63,13 +63,13 @@ func (r *run) fetchBoth(ctx context.Context) (base git.Revision, branch divergen
 	return base, branch, err
 }
 
-// fetchListed returns a reference as it was last listed, and zero if it was not. It
-// asks the server only if the cache lacks that commit.
+// fetchListed returns a reference as it was last listed, and zero if there is none. It
+// fetches only if the cache lacks that commit.
 func (r *run) fetchListed(ctx context.Context, ref string) (git.Revision, error) {
-	if r.repo.Listed(ref).IsZero() {
-		return git.Revision{}, nil
+	v, err := r.repo.Listed(ctx, ref)
+	if err != nil || v.Commit.IsZero() {
+		return git.Revision{}, err
 	}
-	v := r.repo.ListedRevision(ref)
 	if !r.repo.Has(v.Commit) {
 		return r.fetch(ctx, gitremote.Ref{Name: ref})
 	}
@@ -99,6 +99,13 @@ func (r *run) isSpent(ctx context.Context, branch divergence, base *work) (bool,
 			return false, err
 		}
 		found, _ := index.find(d.Path)
+		if found.unread {
+			// The job's path has changed since it wrote the branch.
+			found.file, err = (&indexer{repo: r.repo}).file(found.hash, d.Path)
+			if err != nil {
+				return false, err
+			}
+		}
 		onBase := valuesOf(found.file)
 		for p, values := range atHead {
 			brought := slices.DeleteFunc(gained(atFork[p], values), func(v marker.Ref) bool {
@@ -186,9 +193,12 @@ func gained(before, after []marker.Ref) (values []marker.Ref) {
 // propose makes the push branch hold w, which is what the base lacks.
 func (r *run) propose(ctx context.Context, w *work, branch divergence) error {
 	proposed, differs := slices.Clone(w.updated), len(w.edits) > 0
+	mergedCommit, err := r.mergedCommit(ctx)
+	if err != nil {
+		return err
+	}
 	// A branch that was merged is spent, whoever wrote it: starting again from the base loses nothing.
-	merged := branch.merged() || branch.head == r.mergedCommit()
-	var err error
+	merged := branch.merged() || branch.head == mergedCommit
 	switch {
 	case merged:
 	case branch.own:
@@ -215,11 +225,12 @@ func (r *run) propose(ctx context.Context, w *work, branch divergence) error {
 	return nil
 }
 
-func (r *run) mergedCommit() git.Hash {
-	if plumbing.IsHash(r.MergedRef) {
-		return plumbing.NewHash(r.MergedRef)
+func (r *run) mergedCommit(ctx context.Context) (git.Hash, error) {
+	if r.MergedRef == "" || plumbing.IsHash(r.MergedRef) {
+		return plumbing.NewHash(r.MergedRef), nil
 	}
-	return r.repo.Listed(r.MergedRef)
+	merged, err := r.repo.Listed(ctx, r.MergedRef)
+	return merged.Commit, err
 }
 
 // carries reports whether the branch makes exactly w's edits. That stays so when the

@@ -13,6 +13,9 @@ import (
 	"github.com/tagtide/tagtide/internal/git"
 )
 
+// minMarkerLimit is how many markers a commit may hold, however few files it may.
+const minMarkerLimit = 250_000
+
 type indexKey struct {
 	// repo is weak, so that an index can end with its cache, as when a login is replaced.
 	repo weak.Pointer[git.Repo]
@@ -32,6 +35,10 @@ type directory struct {
 	marked []treeEntry
 	// count is what it and all below it add to [indexer.count].
 	count int
+	// markers is how many are in and below it.
+	markers int
+	// unread says that a file in or below it is.
+	unread bool
 }
 
 type treeEntry struct {
@@ -39,14 +46,13 @@ type treeEntry struct {
 	hash git.Hash
 	dir  *directory
 	file *marker.File // nil without markers
+	// unread marks a file that may hold markers, but lay outside the job's path and was not worth a download.
+	unread bool
 }
 
-// index returns the markers of a commit of branch, which is empty for the checkout.
+// index returns the markers of a commit of branch, which is empty for the checkout. It has
+// all within the job's path, and the others as far as their files are cached or cheap to fetch.
 func (r *run) index(ctx context.Context, commit git.Hash, branch string) (*directory, error) {
-	tree, err := r.repo.Root(commit)
-	if err != nil {
-		return nil, err
-	}
 	indexes := r.updater.indexes
 	key := indexKey{repo: weak.Make(r.repo), checkout: r.Checkout, allFileTypes: r.AllFileTypes}
 	earlier, _ := indexes.Get(key)
@@ -61,7 +67,8 @@ func (r *run) index(ctx context.Context, commit git.Hash, branch string) (*direc
 			}
 		}
 	}
-	root, err := (&indexer{repo: r.repo, allFileTypes: r.AllFileTypes}).directory(ctx, tree, "", earlier)
+	x := &indexer{repo: r.repo, settings: r.settings, allFileTypes: r.AllFileTypes}
+	root, err := x.commit(ctx, commit, earlier)
 	if err == nil {
 		indexes.Add(key, root)
 	}
@@ -70,16 +77,58 @@ func (r *run) index(ctx context.Context, commit git.Hash, branch string) (*direc
 
 // indexer reads the files that an earlier index has not seen.
 type indexer struct {
-	repo         *git.Repo
+	repo *git.Repo
+	settings
 	allFileTypes bool
 	// A small pack can name one tree or file a billion times, so these count each use.
-	count int
-	bytes int64
+	count, markers int
+	bytes          int64
+
+	// fresh holds the directories that are not the earlier index's, the deepest first.
+	fresh []*directory
+	// inside and outside hold the files to read, by where they lie to the job's path.
+	inside, outside []newFile
+	// locks holds the files that an edit of a chart reads.
+	locks []git.Hash
+}
+
+type newFile struct {
+	*treeEntry
+	path string
+}
+
+// commit lists the directories first, so that the files can be fetched together.
+func (x *indexer) commit(ctx context.Context, commit git.Hash, earlier *directory) (*directory, error) {
+	tree, err := x.repo.Root(commit)
+	if err != nil {
+		return nil, err
+	}
+	root, err := x.directory(ctx, tree, "", earlier)
+	if err != nil {
+		return nil, err
+	}
+	if err := x.fetch(ctx, commit); err != nil {
+		return nil, err
+	}
+	cached := slices.DeleteFunc(x.outside, func(f newFile) bool { return !x.repo.Has(f.hash) })
+	for _, f := range slices.Concat(x.inside, cached) {
+		if err := x.read(ctx, f); err != nil {
+			return nil, err
+		}
+	}
+	if err := x.checkMarkers(); err != nil {
+		return nil, err
+	}
+	for _, d := range x.fresh {
+		d.sumUp()
+	}
+	return root, nil
 }
 
 func (x *indexer) directory(ctx context.Context, tree git.Hash, prefix string, earlier *directory) (*directory, error) {
-	if earlier != nil && earlier.hash == tree {
+	if earlier != nil && earlier.hash == tree && (!earlier.unread || !x.reaches(prefix)) {
 		x.count += earlier.count
+		x.markers += earlier.markers
 		return earlier, nil
 	}
 	if ctx.Err() != nil {
@@ -99,32 +148,123 @@ func (x *indexer) directory(ctx context.Context, tree git.Hash, prefix string, e
 			known[e.name] = e
 		}
 	}
-	d := &directory{hash: tree, entries: make([]treeEntry, 0, len(listed))}
+	d := &directory{hash: tree, entries: make([]treeEntry, len(listed))}
+	used := 0
 	for _, l := range listed {
 		if limit := x.repo.Limits.Files; limit > 0 && x.count > limit {
 			return nil, x.repo.TooLarge(int64(limit), "files", "--max-files")
 		}
-		e, before := treeEntry{name: l.Path, hash: l.Hash}, known[l.Path]
-		switch {
-		case l.Mode != filemode.Dir && l.Mode != filemode.Regular && l.Mode != filemode.Executable:
-			continue
-		case l.Mode == filemode.Dir:
+		e, before := &d.entries[used], known[l.Path]
+		switch l.Mode {
+		case filemode.Dir:
+			*e = treeEntry{name: l.Path, hash: l.Hash}
 			e.dir, err = x.directory(ctx, l.Hash, prefix+l.Path+"/", before.dir)
-		case before.hash == l.Hash:
-			e = before
-		case marker.Handles(l.Path, x.allFileTypes):
-			e.file, err = x.file(l.Hash, prefix+l.Path)
+			if err != nil {
+				return nil, err
+			}
+		case filemode.Regular, filemode.Executable:
+			*e = treeEntry{name: l.Path, hash: l.Hash}
+			x.note(e, prefix, before)
+		default:
+			continue
 		}
-		if err != nil {
-			return nil, err
+		used++
+	}
+	d.entries = d.entries[:used]
+	d.count = x.count - counted
+	x.fresh = append(x.fresh, d)
+	return d, nil
+}
+
+// reaches reports whether a directory, given with its last slash, may hold files within the job's path.
+func (s settings) reaches(prefix string) bool {
+	return s.covers(prefix) || strings.HasPrefix(s.path, prefix)
+}
+
+// note takes a file over from the earlier index, or lists it to be read.
+func (x *indexer) note(e *treeEntry, prefix string, before treeEntry) {
+	if before.hash == e.hash && (!before.unread || !x.covers(prefix+e.name)) {
+		*e = before
+		x.markers += markersIn(e.file)
+		return
+	}
+	f := newFile{e, prefix + e.name}
+	e.unread = marker.Handles(e.name, x.allFileTypes)
+	switch isInside := x.covers(f.path); {
+	case e.unread && isInside:
+		x.inside = append(x.inside, f)
+	case e.unread:
+		x.outside = append(x.outside, f)
+	case isInside && e.name == "Chart.lock":
+		x.locks = append(x.locks, e.hash)
+	}
+}
+
+func (x *indexer) fetch(ctx context.Context, commit git.Hash) error {
+	needed := x.locks
+	for _, f := range x.inside {
+		needed = append(needed, f.hash)
+	}
+	if err := x.repo.Need(ctx, needed); err != nil {
+		return err
+	}
+	var welcome []string
+	for _, f := range x.outside {
+		if !x.repo.Has(f.hash) {
+			welcome = append(welcome, f.path)
 		}
-		d.entries = append(d.entries, e)
-		if e.file != nil || e.dir != nil && len(e.dir.marked) > 0 {
+	}
+	return x.repo.NeedIfCheap(ctx, commit, welcome)
+}
+
+func (x *indexer) read(ctx context.Context, f newFile) (err error) {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	f.file, err = x.file(f.hash, f.path)
+	if err != nil {
+		return err
+	}
+	f.unread = false
+	x.markers += markersIn(f.file)
+	return x.checkMarkers()
+}
+
+func (x *indexer) checkMarkers() error {
+	if x.repo.Limits.Files == 0 {
+		return nil
+	}
+	if limit := max(minMarkerLimit, x.repo.Limits.Files); x.markers > limit {
+		return x.repo.TooLarge(int64(limit), "markers", "--max-files")
+	}
+	return nil
+}
+
+func markersIn(f *marker.File) int {
+	if f == nil {
+		return 0
+	}
+	count := len(f.Dead)
+	for _, g := range f.Groups {
+		count += len(g.Markers)
+	}
+	return count
+}
+
+// sumUp fills in what a directory says of its entries.
+func (d *directory) sumUp() {
+	for _, e := range d.entries {
+		markers := markersIn(e.file)
+		d.unread = d.unread || e.unread
+		if e.dir != nil {
+			markers = e.dir.markers
+			d.unread = d.unread || e.dir.unread
+		}
+		if markers > 0 {
+			d.markers += markers
 			d.marked = append(d.marked, e)
 		}
 	}
-	d.count = x.count - counted
-	return d, nil
 }
 
 func (x *indexer) file(blob git.Hash, path string) (*marker.File, error) {

@@ -21,7 +21,7 @@ type Job struct {
 	Checkout gitremote.Ref
 	// Path limits the edits to a directory or file; empty selects everything.
 	Path string
-	// AllFileTypes adds Dockerfiles, Terraform, TOML, Jsonnet and .env files to YAML.
+	// AllFileTypes adds Dockerfiles, Terraform and other HCL, TOML, Jsonnet and .env files to YAML.
 	AllFileTypes bool
 	// DryRun reports what would be pushed, and pushes nothing.
 	DryRun bool

@@ -119,7 +119,7 @@ func (r *run) update(ctx context.Context, u git.Update) error {
 		ctx, cancel = context.WithTimeout(ctx, settleTimeout)
 		defer cancel()
 	}
-	refs, err := r.repo.Refs(ctx)
+	refs, err := r.repo.Refs(ctx, u.Ref)
 	if err != nil {
 		return unknownFate{failure}
 	}

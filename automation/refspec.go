@@ -22,8 +22,11 @@ func (r *run) pushRefspec(ctx context.Context, commit git.Hash) error {
 		return err
 	}
 	// Gerrit never lists such a destination, and refuses a commit that it has been sent before.
-	if strings.HasPrefix(r.target, "refs/for/") && r.repo.InReview(commit) {
-		return nil
+	isNew := r.result.Commit == commit.String()
+	if strings.HasPrefix(r.target, "refs/for/") && !isNew {
+		if sent, err := r.repo.InReview(ctx, commit); sent || err != nil {
+			return err
+		}
 	}
 	destination, err := r.fetchListed(ctx, r.target)
 	if err != nil || destination.Commit == commit {

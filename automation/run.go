@@ -64,6 +64,18 @@ func (u *Updater) Run(ctx context.Context, job Job) (Result, error) {
 	return r.result, err
 }
 
+// references returns those that the run reads beside its checkout, so that one list has them all.
+func (r *run) references() []string {
+	refs := []string{git.Heads + r.branch}
+	if r.target != "" {
+		refs = append(refs, r.target)
+	}
+	if r.MergedRef != "" && !plumbing.IsHash(r.MergedRef) {
+		refs = append(refs, r.MergedRef)
+	}
+	return refs
+}
+
 // memo leaves out the look at a push branch that the run did not end on, which has missed its news.
 func (r *run) memo() Memo {
 	m := Memo{path: r.path, known: r.known}

@@ -395,8 +395,9 @@ func TestTrafficOfABump(t *testing.T) {
 	for _, size := range []int{200, 5000} {
 		f := newFixture(t)
 		f.fleet(size, 100)
+		f.bump("app1", "1.0.1") // The first push learns the server's capabilities.
 		for i, tag := range []string{"1.1.0", "1.2.0", "1.3.0"} {
-			wantRequests := 2
+			wantRequests := 1
 			if i == 2 {
 				wantRequests++ // The checkout must be looked at too.
 				f.job.PushBranch = "auto"

@@ -1,6 +1,7 @@
 package git
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -70,7 +71,7 @@ func Borrow(ctx context.Context) *Ancestry {
 func (a *Ancestry) Commit(ctx context.Context, h Hash) (_ Commit, found bool, err error) {
 	for !a.Repo.Has(h) {
 		if a.depth == allCommits {
-			return Commit{}, false, a.checkTips()
+			return Commit{}, false, a.checkTips(ctx)
 		}
 		if err := a.deepen(ctx); err != nil {
 			return Commit{}, false, err
@@ -92,22 +93,55 @@ func (a *Ancestry) deepen(ctx context.Context) error {
 	if a.depth > maxDepth {
 		a.depth = allCommits
 	}
-	return a.Repo.download(ctx, a.depth, func(s *session) (wants []Hash, _ error) {
-		for _, tip := range a.tips {
-			if tip.ref == "" {
-				wants = append(wants, tip.Commit)
-			} else if now, listed := s.refs[tip.ref]; listed && !slices.Contains(wants, now) {
-				wants = append(wants, now)
-			}
+	// In version 2 the first attempt names the commits themselves, which spares a list.
+	// A server may refuse one that no reference is at any more.
+	tried := false
+	return a.Repo.download(ctx, a.depth, func(s *session) ([]Hash, error) {
+		if s.can(version2) && !tried {
+			tried = true
+			return a.tipCommits(), nil
 		}
-		return wants, nil
+		return a.listTips(s)
 	})
 }
 
-// checkTips fails if history may be missing only because a branch has been rewritten.
-func (a *Ancestry) checkTips() error {
+func (a *Ancestry) tipCommits() (commits []Hash) {
 	for _, tip := range a.tips {
-		if tip.ref != "" && tip.Tag.IsZero() && a.Repo.Listed(tip.ref) != tip.Commit {
+		if want := cmp.Or(tip.Tag, tip.Commit); !slices.Contains(commits, want) {
+			commits = append(commits, want)
+		}
+	}
+	return commits
+}
+
+// listTips returns where the tips' references are by now.
+func (a *Ancestry) listTips(s *session) (commits []Hash, _ error) {
+	var names []string
+	for _, tip := range a.tips {
+		names = append(names, cmp.Or(tip.ref, "HEAD"))
+	}
+	refs, err := a.Repo.list(s, names...)
+	for _, tip := range a.tips {
+		if tip.ref == "" {
+			commits = append(commits, tip.Commit)
+		} else if now, listed := refs[tip.ref]; listed && !slices.Contains(commits, now) {
+			commits = append(commits, now)
+		}
+	}
+	return commits, err
+}
+
+// checkTips fails if history may be missing only because a branch has been rewritten.
+func (a *Ancestry) checkTips(ctx context.Context) error {
+	for _, tip := range a.tips {
+		if tip.ref == "" || !tip.Tag.IsZero() {
+			continue
+		}
+		now, err := a.Repo.Listed(ctx, tip.ref)
+		if err != nil {
+			return err
+		}
+		if now.Commit != tip.Commit {
 			return reason.New(reason.GitBranchMoved, "%s of %s has moved", tip.ref, a.Repo).Err(ErrMoved)
 		}
 	}

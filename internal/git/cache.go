@@ -70,16 +70,18 @@ func (c *Cache) Close() error {
 
 // Repo is one remote with its cached objects. It is valid only during [Cache.Use].
 type Repo struct {
-	// Limits apply until Use returns.
+	// Limits and Files apply until Use returns.
 	Limits Limits
+	Files  Files
 
 	// These belong to the current use.
 	ctx    context.Context
 	remote gitremote.Remote
-	listed map[string]Hash
-	// listedBytes is what listed holds of memory.
-	listedBytes int64
-	memory      allowance
+	listed listing
+	// watched holds the prefixes that every list asks for.
+	watched      []string
+	onlyVersion0 bool
+	memory       allowance
 
 	url   *url.URL
 	store store
@@ -94,7 +96,7 @@ type Repo struct {
 }
 
 // Use lends a remote to f, one caller at a time. If f fails because the cache
-// is damaged, the cache is dropped and f runs once more. f must not wait for
+// is damaged, the cache is dropped and f runs again. f must not wait for
 // another use, of any remote: that one may be waiting for memory that f holds.
 func (c *Cache) Use(ctx context.Context, remote gitremote.Remote, f func(*Repo) error) error {
 	return c.UseSince(ctx, remote, time.Now(), f)
@@ -118,19 +120,38 @@ func (c *Cache) UseSince(ctx context.Context, remote gitremote.Remote, arrived t
 	if err := r.beginUse(ctx, remote); err != nil {
 		return err
 	}
-	if err := f(r); !errors.Is(err, errDamaged) {
+	return r.run(f)
+}
+
+// run runs f, and again on an empty cache if it meets damage. If the server refuses
+// the files of commits that it has just sent, f runs a last time with no filter.
+func (r *Repo) run(f func(*Repo) error) error {
+	wasEmpty := len(r.store.packs) == 0
+	err := f(r)
+	refusedAfresh := wasEmpty && errors.Is(err, errFilesRefused)
+	if errors.Is(err, errDamaged) && !refusedAfresh {
+		if err := r.store.drop(); err != nil {
+			return err
+		}
+		err = f(r)
+	}
+	if !errors.Is(err, errFilesRefused) {
 		return err
 	}
 	if err := r.store.drop(); err != nil {
 		return err
 	}
-	return f(r)
+	r.store.state.Unfiltered = true
+	err = f(r)
+	r.store.state.Unfiltered = len(r.store.packs) > 0 // or else the server was only failing
+	return err
 }
 
 func (r *Repo) beginUse(ctx context.Context, remote gitremote.Remote) error {
 	r.ctx = ctx
 	r.remote = remote
 	r.Limits = Limits{}
+	r.Files = NoFiles
 	if err := r.store.load(); err != nil {
 		return err
 	}
@@ -142,8 +163,9 @@ func (r *Repo) beginUse(ctx context.Context, remote gitremote.Remote) error {
 
 func (r *Repo) endUse() {
 	r.ctx = nil
-	r.listed = nil
-	r.listedBytes = 0
+	r.listed = listing{}
+	r.watched = nil
+	r.onlyVersion0 = false
 	r.store.rest()
 	r.memory.release()
 }

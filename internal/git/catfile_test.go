@@ -109,6 +109,7 @@ func rewriteCapabilities(from, to string) testpeer.GitInterceptor {
 			body = append(appendLine(nil, strings.Replace(string(body[4:end]), from, to, 1)), body[end:]...)
 		}
 		r.Body = io.NopCloser(bytes.NewReader(body))
+		r.Header.Del("Git-Protocol") // version 0 has the capabilities in its first line
 		next.ServeHTTP(w, r)
 	}
 }

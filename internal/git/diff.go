@@ -38,9 +38,6 @@ func (d *differ) trees(ctx context.Context, prefix string, oldTree, newTree Hash
 		return context.Cause(ctx)
 	}
 	d.visits++
-	if limit := d.repo.Limits.Files; limit > 0 && d.visits+len(d.found) > 2*limit {
-		return d.repo.TooLarge(int64(limit), "files", "--max-files")
-	}
 	if strings.Count(prefix, "/") > maxTreeDepth {
 		return fmt.Errorf("%s nests directories more than %d deep", d.repo, maxTreeDepth)
 	}
@@ -53,6 +50,9 @@ func (d *differ) trees(ctx context.Context, prefix string, oldTree, newTree Hash
 		return err
 	}
 	for len(before)+len(after) > 0 {
+		if limit := d.repo.Limits.Files; limit > 0 && d.visits+len(d.found) > 2*limit {
+			return d.repo.TooLarge(int64(limit), "files", "--max-files")
+		}
 		var old, next TreeEntry
 		order := compareHeads(before, after)
 		if order <= 0 {
@@ -106,15 +106,5 @@ func (d *differ) entry(ctx context.Context, prefix string, old, next TreeEntry) 
 		return d.trees(ctx, path+"/", old.Hash, next.Hash)
 	}
 	d.found = append(d.found, Difference{Path: path, Old: old.Hash, New: next.Hash, OldMode: old.Mode, NewMode: next.Mode})
-	return nil
-}
-
-// Need makes sure that the cache holds these files of commits that it has.
-func (r *Repo) Need(_ context.Context, blobs []Hash) error {
-	for _, h := range blobs {
-		if !r.Has(h) {
-			return fmt.Errorf("%w: object %s is missing", errDamaged, h)
-		}
-	}
 	return nil
 }

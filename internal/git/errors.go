@@ -17,7 +17,8 @@ var (
 	ErrEmpty    = errors.New("the repository is empty")
 	ErrNoRef    = errors.New("no such reference")
 	ErrTooLarge = errors.New("the fetch is too large")
-	// ErrMoved says that a reference was not where a push expected it. Nothing was sent.
+	// ErrMoved says that a reference was not where a push expected it. Unless ErrSent
+	// comes with it, nothing was sent.
 	ErrMoved = errors.New("the reference has moved")
 	// ErrSent marks the failure of a push that the server saw. Only the
 	// reference can tell whether it lost a race, or landed and lost its answer.

@@ -3,7 +3,6 @@ package git
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"math"
 	"slices"
@@ -19,17 +18,7 @@ const (
 	// recentCommits is how far back a question about history is followed.
 	recentCommits = 200
 	allCommits    = math.MaxInt32
-
-	// minIncrement is what an incremental fetch may always download.
-	minIncrement = 256 << 10
 )
-
-// Refs lists the remote's references. An annotated tag's commit is listed under
-// the tag's name plus ^{}.
-func (r *Repo) Refs(ctx context.Context) (map[string]Hash, error) {
-	err := r.talk(ctx, uploadPack, func(*session) error { return nil })
-	return r.listed, err
-}
 
 // Cached returns the revision at which a branch was last seen, without asking the server.
 func (r *Repo) Cached(ref gitremote.Ref) (Revision, bool) {
@@ -43,11 +32,11 @@ func (r *Repo) Cached(ref gitremote.Ref) (Revision, bool) {
 // of references cannot tell: for a commit, and for tags of equal versions.
 func (r *Repo) Resolve(ctx context.Context, ref gitremote.Ref) (Revision, error) {
 	if ref.Commit == "" {
-		refs, err := r.Refs(ctx)
-		if err != nil {
-			return Revision{}, err
-		}
-		found, err := r.candidates(refs, ref)
+		var found []Revision
+		err := r.talk(ctx, func(s *session) (err error) {
+			found, err = r.selected(s, ref)
+			return err
+		})
 		if err != nil {
 			return Revision{}, err
 		}
@@ -58,14 +47,36 @@ func (r *Repo) Resolve(ctx context.Context, ref gitremote.Ref) (Revision, error)
 	return r.Fetch(ctx, ref)
 }
 
-// Fetch finds the revision that ref selects and downloads what the cache lacks of it.
+// selected lists the references that ref may select, and returns its candidates.
+func (r *Repo) selected(s *session, ref gitremote.Ref) ([]Revision, error) {
+	_, full := refName(ref)
+	refs, err := r.list(s, cmp.Or(full, tags))
+	if err != nil {
+		return nil, err
+	}
+	if found, err := r.candidates(refs, ref); err == nil {
+		return found, nil
+	}
+	// The error tells an empty repository from another, and names the default branch.
+	refs, err = r.list(s, Heads, "HEAD")
+	if err == nil && len(refs) == 0 {
+		refs, err = r.list(s)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return r.candidates(refs, ref)
+}
+
+// Fetch finds the revision that ref selects, and downloads its commit and directories
+// if the cache lacks them. See [Files].
 func (r *Repo) Fetch(ctx context.Context, ref gitremote.Ref) (Revision, error) {
 	if ref.Commit != "" {
 		return r.fetchCommit(ctx, ref)
 	}
 	var found []Revision
 	err := r.download(ctx, 1, func(s *session) (wants []Hash, err error) {
-		found, err = r.candidates(s.refs, ref)
+		found, err = r.selected(s, ref)
 		for _, v := range found {
 			if want := cmp.Or(v.Tag, v.Commit); !r.Has(want) {
 				wants = append(wants, want)
@@ -81,34 +92,6 @@ func (r *Repo) Fetch(ctx context.Context, ref gitremote.Ref) (Revision, error) {
 		return Revision{}, err
 	}
 	return v, r.store.setTip(v.ref, v.Commit)
-}
-
-// Listed returns where the latest Fetch, Refs or Push of this use saw a reference; zero if nowhere.
-func (r *Repo) Listed(ref string) Hash { return r.listed[ref] }
-
-// ListedRevision is like Listed, and knows an annotated tag's commit.
-func (r *Repo) ListedRevision(ref string) Revision { return revision(r.listed, ref, ref) }
-
-// ListedBranches returns the names of the branches in that list, sorted.
-func (r *Repo) ListedBranches() []string {
-	var names []string
-	for ref := range r.listed {
-		if name, isBranch := strings.CutPrefix(ref, Heads); isBranch {
-			names = append(names, name)
-		}
-	}
-	slices.Sort(names)
-	return names
-}
-
-// InReview reports whether that list has a commit as a change of Gerrit's or the head of a pull request.
-func (r *Repo) InReview(commit Hash) bool {
-	for ref, h := range r.listed {
-		if h == commit && (strings.HasPrefix(ref, "refs/changes/") || strings.HasPrefix(ref, "refs/pull/")) {
-			return true
-		}
-	}
-	return false
 }
 
 func (r *Repo) fetchCommit(ctx context.Context, ref gitremote.Ref) (Revision, error) {
@@ -143,8 +126,12 @@ func (r *Repo) fetchCommit(ctx context.Context, ref gitremote.Ref) (Revision, er
 // findAnywhere looks in every branch and tag, and in the reference named, if there is one.
 func (r *Repo) findAnywhere(ctx context.Context, commit Hash, named string) (bool, error) {
 	err := r.download(ctx, 1, func(s *session) ([]Hash, error) {
-		anyCommit := s.can("allow-reachable-sha1-in-want") || s.can("allow-any-sha1-in-want")
-		if !r.Has(commit) && (anyCommit || slices.Contains(slices.Collect(maps.Values(s.refs)), commit)) {
+		if r.Has(commit) {
+			// The commit may have come with another's history, so the login is still checked.
+			_, err := r.list(s, "HEAD")
+			return nil, err
+		}
+		if s.servesAnyObject() || slices.Contains(slices.Collect(maps.Values(r.listed.refs)), commit) {
 			return []Hash{commit}, nil
 		}
 		return nil, nil
@@ -157,13 +144,14 @@ func (r *Repo) findAnywhere(ctx context.Context, commit Hash, named string) (boo
 	}
 	// The server hands out only what it lists, so the commit has to come with the history.
 	err = r.download(ctx, allCommits, func(s *session) (wants []Hash, _ error) {
-		for name, h := range s.refs {
+		refs, err := r.list(s, Heads, tags, cmp.Or(named, Heads))
+		for name, h := range refs {
 			searched := name == named || strings.HasPrefix(name, Heads) || strings.HasPrefix(name, tags)
 			if searched && !strings.HasSuffix(name, peeled) {
 				wants = append(wants, h)
 			}
 		}
-		return wants, nil
+		return wants, err
 	})
 	return r.Has(commit), err
 }
@@ -204,10 +192,11 @@ func (r *Repo) search(ctx context.Context, v Revision, commit Hash, depth int, c
 			return false, nil
 		}
 		err = r.download(ctx, depth, func(s *session) ([]Hash, error) {
-			if tip, ok := s.refs[v.ref]; ok {
+			refs, err := r.list(s, cmp.Or(v.ref, "HEAD"))
+			if tip, ok := refs[v.ref]; ok {
 				return []Hash{tip}, nil
 			}
-			return nil, nil
+			return nil, err
 		})
 		if err != nil {
 			return false, err
@@ -250,63 +239,4 @@ func (r *Repo) history(tip, goal Hash) (seen map[Hash]bool, cut bool, err error)
 		}
 	}
 	return seen, cut, nil
-}
-
-// download adds to the cache what choose wants, with depth commits of history.
-//
-// Where one commit will do and the cache is warm, it first asks for everything
-// since the cached tips instead, because a server answers a depth with the whole
-// tree. It gives that up when the answer outgrows the whole tree, as after a
-// rewritten branch or a merge of old history, or when the server does not play along.
-func (r *Repo) download(ctx context.Context, depth int, choose func(*session) ([]Hash, error)) error {
-	if depth == 1 && len(r.store.state.Tips) > 0 {
-		asked := false
-		err := r.talk(ctx, uploadPack, func(s *session) error {
-			wants, err := choose(s)
-			if err != nil || len(wants) == 0 {
-				return err
-			}
-			asked = true
-			return r.receiveIncrement(s, wants)
-		})
-		wholeMayDo := refusedRequest(err) || errors.Is(err, ErrTooLarge)
-		if !asked || !wholeMayDo {
-			return err
-		}
-	}
-	return r.talk(ctx, uploadPack, func(s *session) error {
-		wants, err := choose(s)
-		if err != nil || len(wants) == 0 {
-			return err
-		}
-		return r.receive(s, fetchRequest{wants: wants, depth: depth}, r.Limits)
-	})
-}
-
-// receiveIncrement asks for everything since the cached tips, up to the size of the largest fetch so far.
-func (r *Repo) receiveIncrement(s *session, wants []Hash) error {
-	tips := slices.Compact(slices.Sorted(maps.Values(r.store.state.Tips)))
-	limits := r.Limits
-	limits.Download = min(max(minIncrement, r.store.largestPack()), cmp.Or(limits.Download, math.MaxInt64))
-	return r.receive(s, fetchRequest{wants: wants, haves: tips, shallow: r.store.state.Shallow}, limits)
-}
-
-func (r *Repo) receive(s *session, request fetchRequest, limits Limits) error {
-	pack, shallow, err := s.fetch(request)
-	if err != nil {
-		return err
-	}
-	if err := r.addPack(s.ctx, pack, limits); err != nil {
-		return err
-	}
-	shallow = append(shallow, r.store.state.Shallow...)
-	slices.Sort(shallow)
-	r.store.state.Shallow = slices.Clone(slices.Compact(shallow))
-	return nil
-}
-
-// refusedRequest reports whether the server is up, so that another request may fare better.
-func refusedRequest(err error) bool {
-	why, _ := reason.Of(err)
-	return why.Code == reason.GitFailed
 }

@@ -38,6 +38,7 @@ func newCache(t *testing.T, dir string) *Cache {
 // checkout fetches ref and reads every file of it.
 func checkout(t *testing.T, c *Cache, remote gitremote.Remote, ref gitremote.Ref) (v Revision, files map[string]string, err error) {
 	err = c.Use(t.Context(), remote, func(r *Repo) (err error) {
+		r.Files = AllFiles
 		if v, err = r.Fetch(t.Context(), ref); err != nil {
 			return err
 		}
@@ -187,7 +188,7 @@ func TestFetchFollowsTheChange(t *testing.T) {
 			t.Errorf("%s took %d requests and %d bytes", what, requests, bytes)
 		}
 	}
-	step("the first fetch", 2, 110<<10)
+	step("the first fetch", 3, 110<<10)
 	step("no change", 1, 1<<10)
 	for i := range 3 {
 		repo.Commit(t, "main", "small", map[string]string{"n": fmt.Sprint(i)})
@@ -339,6 +340,7 @@ func TestLimitsAndLargeBlobs(t *testing.T) {
 	fetch := func(l Limits) error {
 		return cache.Use(t.Context(), remote, func(r *Repo) error {
 			r.Limits = l
+			r.Files = AllFiles
 			_, err := r.Fetch(t.Context(), mainRef)
 			return err
 		})

@@ -30,25 +30,44 @@ func (l *httpLink) secret() string { return cmp.Or(l.login.BearerToken, l.login.
 func (l *httpLink) close()         {}
 
 func (l *httpLink) open(ctx context.Context, r *Repo, service string) (stream, error) {
-	own, err := r.ownLogin(ctx)
-	if err != nil {
-		return nil, fmt.Errorf("getting a login: %w", err)
+	s := l.resume(ctx, r, service)
+	if err := s.logIn(); err != nil {
+		return nil, err
 	}
-	l.login = own
-	s := &httpStream{ctx: ctx, repo: r, link: l, service: service}
-	s.useHelpers = r.remote.HostLogins && l.secret() == ""
-	if s.useHelpers {
-		l.login = cmp.Or(l.helped, own)
-	}
-
 	address := strings.TrimRight(r.String(), "/") + "/info/refs?service=" + service
 	resp, err := s.exchange(http.MethodGet, address, nil) //nolint:bodyclose // accept takes the body over
 	if err != nil {
 		return nil, err
 	}
 	// A moved repository redirects its first request, and the second goes straight there.
-	s.endpoint = resp.Request.URL.ResolveReference(&url.URL{Path: "../" + service})
+	s.moved = resp.Request.Response != nil
+	s.endpoint = resp.Request.URL.ResolveReference(&url.URL{Path: "../" + service}).String()
 	return s, s.accept(resp)
+}
+
+// resume returns a stream that has no advertisement.
+func (l *httpLink) resume(ctx context.Context, r *Repo, service string) *httpStream {
+	endpoint := strings.TrimRight(r.String(), "/") + "/" + service
+	return &httpStream{ReadCloser: http.NoBody, ctx: ctx, repo: r, link: l, service: service, endpoint: endpoint}
+}
+
+// logIn chooses the login, once for each stream.
+func (s *httpStream) logIn() error {
+	if s.loggedIn {
+		return nil
+	}
+	own, err := s.repo.ownLogin(s.ctx)
+	if err != nil {
+		return fmt.Errorf("getting a login: %w", err)
+	}
+	l := s.link
+	l.login = own
+	s.useHelpers = s.repo.remote.HostLogins && l.secret() == ""
+	if s.useHelpers {
+		l.login = cmp.Or(l.helped, own)
+	}
+	s.loggedIn = true
+	return nil
 }
 
 // ownLogin returns the remote's login, or else the one in its URL.
@@ -66,25 +85,36 @@ type httpStream struct {
 	repo       *Repo
 	link       *httpLink
 	service    string
-	endpoint   *url.URL
+	endpoint   string
 	useHelpers bool
-	sent       bool
+	loggedIn   bool
+	// moved says that the advertisement was redirected.
+	moved bool
+	// sent says that a request has followed the advertisement, and ended that it was the last.
+	sent, ended bool
 }
 
-func (s *httpStream) send(request []byte) error {
-	_ = s.Close() // the advertisement has been read
+// resumable is false of a moved repository, since its old name may be given to another.
+func (s *httpStream) resumable() bool { return !s.moved }
+
+func (s *httpStream) send(request []byte, last bool) error {
+	_ = s.Close() // the last answer has been read
+	if err := s.logIn(); err != nil {
+		return err
+	}
 	s.sent = true
-	resp, err := s.exchange(http.MethodPost, s.endpoint.String(), request) //nolint:bodyclose // as in open
+	s.ended = last
+	resp, err := s.exchange(http.MethodPost, s.endpoint, request) //nolint:bodyclose // as in open
 	if err != nil {
 		return err
 	}
 	return s.accept(resp)
 }
 
-// Close reads an advertisement to its end, without which the connection would
+// Close reads a list to its end, without which the connection would
 // not be used again. A pack that is given up is not worth that.
 func (s *httpStream) Close() error {
-	if !s.sent {
+	if !s.ended {
 		_, _ = io.CopyN(io.Discard, s.ReadCloser, 512)
 	}
 	return s.ReadCloser.Close()
@@ -127,6 +157,9 @@ func (s *httpStream) do(method, address string, body []byte) (*http.Response, er
 		return nil, err
 	}
 	req.Header.Set("User-Agent", userAgent)
+	if s.repo.triesVersion2(s.service) && (method == http.MethodGet || isCommand(body)) {
+		req.Header.Set("Git-Protocol", askForVersion2)
+	}
 	if method == http.MethodPost {
 		req.Header.Set("Content-Type", "application/x-"+s.service+"-request")
 		req.Header.Set("Accept", "application/x-"+s.service+"-result")
@@ -219,7 +252,7 @@ func (s *httpStream) accept(resp *http.Response) error {
 			WithFix("use the repository's clone URL, and check the login: this may be a sign-in page").Err(nil)
 	}
 	// A failed fetch may be the fault of the request, which another can get round.
-	if err := transport.StatusError(resp); err != nil && (!s.sent || resp.StatusCode == http.StatusTooManyRequests) {
+	if err := transport.StatusError(resp); err != nil && (!s.ended || resp.StatusCode == http.StatusTooManyRequests) {
 		return err
 	}
 	return fmt.Errorf("the server answered %s", answer)

@@ -25,6 +25,9 @@ type Limits struct {
 	Unpacked int64
 	// Files is the most that a commit is expected to hold.
 	Files int
+
+	// downloaded is what earlier requests of the same fetch have used of Download.
+	downloaded int64
 }
 
 // objectBytes bounds one object, since a delta's base and its result may both be put on disk.

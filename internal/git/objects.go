@@ -29,9 +29,16 @@ func (r *Repo) Has(h Hash) bool {
 	return pack != nil || err != nil
 }
 
-// Blob opens an object of any size, and streams it from disk.
+// Blob opens an object of any size, and streams it from disk. A file that the cache
+// lacks costs a request of its own: see [Repo.Need] for many.
 func (r *Repo) Blob(h Hash) (content io.ReadCloser, size int64, err error) {
 	o, err := r.store.open(r.ctx, h)
+	if r.wasLeftOut(err) {
+		if err := r.Need(r.ctx, []Hash{h}); err != nil {
+			return nil, 0, err
+		}
+		o, err = r.store.open(r.ctx, h)
+	}
 	if err != nil {
 		return nil, 0, err
 	}
@@ -39,10 +46,21 @@ func (r *Repo) Blob(h Hash) (content io.ReadCloser, size int64, err error) {
 }
 
 // Raw returns an object's content, without Git's type and size header. It
-// refuses one that is too large for memory: see [Repo.Blob] for those.
+// refuses one that is too large for memory. Otherwise it is like [Repo.Blob].
 func (r *Repo) Raw(h Hash) ([]byte, error) {
 	_, data, err := r.readWhole(h)
+	if r.wasLeftOut(err) {
+		if err := r.Need(r.ctx, []Hash{h}); err != nil {
+			return nil, err
+		}
+		_, data, err = r.readWhole(h)
+	}
 	return data, err
+}
+
+// wasLeftOut reports whether a read may have failed only because a fetch was filtered.
+func (r *Repo) wasLeftOut(err error) bool {
+	return r.store.state.Partial && errors.Is(err, plumbing.ErrObjectNotFound)
 }
 
 func (r *Repo) readWhole(h Hash) (plumbing.ObjectType, []byte, error) {
@@ -104,7 +122,7 @@ type TreeEntry struct {
 
 // Tree returns a directory's entries in Git's order. Each path is a bare name.
 func (r *Repo) Tree(h Hash) ([]TreeEntry, error) {
-	data, err := r.Raw(h)
+	_, data, err := r.readWhole(h)
 	if err != nil {
 		return nil, err
 	}
@@ -157,7 +175,7 @@ func (r *Repo) walk(tree Hash, prefix string, held int64, f func(TreeEntry) erro
 	if strings.Count(prefix, "/") > maxTreeDepth {
 		return fmt.Errorf("%s nests directories more than %d deep", r, maxTreeDepth)
 	}
-	data, err := r.Raw(tree)
+	_, data, err := r.readWhole(tree)
 	if err != nil {
 		return err
 	}

@@ -87,7 +87,8 @@ func (x *packIndexer) close() {
 
 // receive writes the pack to the file, and scans it on the way.
 func (x *packIndexer) receive(pack io.Reader) error {
-	limited := &io.LimitedReader{R: pack, N: cmp.Or(x.limits.Download, math.MaxInt64-1) + 1}
+	allowed := max(0, cmp.Or(x.limits.Download, math.MaxInt64-1)-x.limits.downloaded)
+	limited := &io.LimitedReader{R: pack, N: allowed + 1}
 	scanner := packfile.NewScanner(io.TeeReader(limited, x.file))
 	err := x.scan(scanner)
 	if err == nil {

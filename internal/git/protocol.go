@@ -1,118 +1,53 @@
 package git
 
 import (
-	"bufio"
+	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/format/pktline"
 	"github.com/go-git/go-git/v5/plumbing/protocol/packp/sideband"
-
-	"github.com/tagtide/tagtide/internal/transport"
-	"github.com/tagtide/tagtide/reason"
 )
 
 const (
-	uploadPack  = "git-upload-pack"
-	receivePack = "git-receive-pack"
-	flush       = "0000"
+	flush     = "0000"
+	delimiter = "0001"
+
+	// version2 is the first line of such an advertisement, and counts as a capability.
+	version2 = "version 2"
+	// askForVersion2 goes in a header or the environment. A server that lacks it speaks version 0.
+	askForVersion2 = "version=2"
+	// maxCapabilityBytes bounds the advertisement of version 2, as one line's length does that of version 0.
+	maxCapabilityBytes = 64 << 10
 
 	// listedOverhead is about the memory that a listed reference or commit takes beside its text.
 	listedOverhead = 96
 )
 
-// link reaches a server over HTTP or SSH.
-type link interface {
-	// open starts a service. The stream ends with ctx.
-	open(ctx context.Context, r *Repo, service string) (stream, error)
-	// secret returns the password or token in use, to keep it out of errors.
-	secret() string
-	close()
-}
-
-// stream yields a service's advertisement and, after send, its answer.
-type stream interface {
-	io.ReadCloser
-	send(request []byte) error
-}
-
-// session is one advertisement, followed by at most one request.
-type session struct {
-	ctx    context.Context
-	memory *allowance
-	// taken is what refs holds of memory.
-	taken  int64
-	stream stream
-	in     *bufio.Reader
-	refs   map[string]Hash
-	caps   []string
-}
-
-// timeout bounds each exchange with the server.
-func (r *Repo) timeout() time.Duration { return cmp.Or(r.remote.Timeout, time.Minute) }
-
-// talk runs f in a session, under the remote's timeout.
-func (r *Repo) talk(ctx context.Context, service string, f func(*session) error) error {
-	step, cancel := transport.WithTimeout(ctx, r.timeout())
-	defer cancel()
-	err := r.runSession(step, service, f)
-	switch {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil && !errors.Is(context.Cause(ctx), context.DeadlineExceeded):
-		return fmt.Errorf("%s: %w", r, context.Cause(ctx))
-	case errors.Is(err, errMemoryBusy):
-		return reason.New(reason.GitTimeout, "%s ran out of time while %v", r, errMemoryBusy).
-			WithFix("try again, or raise the timeout").Err(err)
-	case ctx.Err() != nil:
-		return r.timedOut("in time")
-	case step.Err() != nil:
-		r.hang = r.timedOut("within " + r.timeout().String())
-		r.hangAt = time.Now()
-		return r.hang
-	}
-	return r.explain(err)
-}
-
-func (r *Repo) runSession(ctx context.Context, service string, f func(*session) error) error {
-	stream, err := r.link.open(ctx, r, service)
-	if err != nil {
-		return err
-	}
-	defer stream.Close()
-	s := &session{ctx: ctx, memory: &r.memory, stream: stream, in: bufio.NewReader(stream)}
-	if err := s.readAdvertisement(); err != nil {
-		r.memory.giveBack(s.taken)
-		return err
-	}
-	r.memory.giveBack(r.listedBytes)
-	r.listed = s.refs
-	r.listedBytes = s.taken
-	return f(s)
-}
+var errSHA256 = errors.New("repositories in SHA-256 format are not supported")
 
 func (s *session) readAdvertisement() error {
-	s.refs = map[string]Hash{}
+	s.advertised = newListing(nil)
 	lines := pktline.NewScanner(s.in)
 	for size := 0; lines.Scan(); {
-		line := lines.Bytes()
-		size += len(line)
+		line := strings.TrimSuffix(string(lines.Bytes()), "\n")
+		size += len(lines.Bytes())
 		switch {
 		case size > maxListBytes:
 			return errEndlessList
-		case len(line) == 0:
+		case len(lines.Bytes()) == 0:
 			return nil
-		case line[0] == '#':
+		case strings.HasPrefix(line, "#"):
 			lines.Scan() // over HTTP, the service's name and a flush come first
+		case line == version2:
+			return s.readCapabilities(lines)
 		default:
-			if err := s.readAdvertised(string(line)); err != nil {
+			if err := s.readAdvertised(line); err != nil {
 				return err
 			}
 		}
@@ -120,13 +55,40 @@ func (s *session) readAdvertisement() error {
 	return cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
 }
 
-// readAdvertised reads one line of an advertisement.
+// readCapabilities reads the advertisement of version 2. What its fetch command
+// can do has the same names as in version 0.
+func (s *session) readCapabilities(lines *pktline.Scanner) error {
+	s.caps = []string{version2}
+	for size := 0; lines.Scan(); {
+		line := strings.TrimSuffix(string(lines.Bytes()), "\n")
+		size += len(lines.Bytes())
+		features, isFetch := strings.CutPrefix(line, "fetch=")
+		switch {
+		case size > maxCapabilityBytes:
+			return errors.New("the list of capabilities is too long")
+		case len(lines.Bytes()) == 0:
+			return nil
+		case line == "object-format=sha256":
+			return errSHA256
+		case isFetch:
+			s.caps = append(s.caps, strings.Fields(features)...)
+		}
+	}
+	return cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
+}
+
+// readAdvertised reads one line of an advertisement of version 0.
 func (s *session) readAdvertised(line string) error {
-	line, caps, hasCaps := strings.Cut(strings.TrimSuffix(line, "\n"), "\x00")
+	line, caps, hasCaps := strings.Cut(line, "\x00")
 	if hasCaps {
 		s.caps = strings.Fields(caps)
 		if s.can("object-format=sha256") {
-			return errors.New("repositories in SHA-256 format are not supported")
+			return errSHA256
+		}
+		for _, capability := range s.caps {
+			if target, isHead := strings.CutPrefix(capability, "symref=HEAD:"); isHead {
+				s.advertised.head = target
+			}
 		}
 	}
 	hash, name, _ := strings.Cut(line, " ")
@@ -135,16 +97,65 @@ func (s *session) readAdvertised(line string) error {
 	if otherKindOfLine || placeholder {
 		return nil
 	}
+	return s.addRef(&s.advertised, name, hash)
+}
+
+func (s *session) addRef(to *listing, name, hash string) error {
 	if !plumbing.IsHash(hash) {
-		return fmt.Errorf("unexpected line %.80q in the list of references", line)
+		return fmt.Errorf("unexpected line %.80q in the list of references", hash+" "+name)
 	}
-	s.refs[strings.Clone(name)] = plumbing.NewHash(hash) // the name must not keep its line in memory
+	to.refs[strings.Clone(name)] = plumbing.NewHash(hash) // the name must not keep its line in memory
 	cost := int64(len(name)) + listedOverhead
-	s.taken += cost
+	to.bytes += cost
 	return s.memory.take(s.ctx, cost)
 }
 
-func (s *session) can(capability string) bool { return slices.Contains(s.caps, capability) }
+// listRefs fills a listing with the command of version 2.
+func (s *session) listRefs(to *listing) error {
+	request := appendLine(startCommand("ls-refs"), "peel\n")
+	request = appendLine(request, "symrefs\n")
+	for _, prefix := range to.prefixes {
+		request = appendLine(request, "ref-prefix "+prefix+"\n")
+	}
+	s.askedForList = true
+	if err := s.send(append(request, flush...), false); err != nil {
+		return err
+	}
+	return s.readRefs(to)
+}
+
+func (s *session) readRefs(to *listing) error {
+	lines := pktline.NewScanner(s.in)
+	for size := 0; lines.Scan(); {
+		size += len(lines.Bytes())
+		if size > maxListBytes {
+			s.answered = true
+			return errEndlessList
+		}
+		if len(lines.Bytes()) == 0 {
+			s.answered = true
+			return nil
+		}
+		hash, rest, _ := strings.Cut(strings.TrimSuffix(string(lines.Bytes()), "\n"), " ")
+		name, attributes, _ := strings.Cut(rest, " ")
+		if err := s.addRef(to, name, hash); err != nil {
+			return err
+		}
+		for attribute := range strings.SplitSeq(attributes, " ") {
+			if target, isSymbolic := strings.CutPrefix(attribute, "symref-target:"); isSymbolic && name == "HEAD" {
+				to.head = target
+			}
+			commit, isPeeled := strings.CutPrefix(attribute, "peeled:")
+			if !isPeeled {
+				continue
+			}
+			if err := s.addRef(to, name+peeled, commit); err != nil {
+				return err
+			}
+		}
+	}
+	return cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
+}
 
 // agree returns, each after a space, the first of each set of capabilities that the server has.
 func (s *session) agree(sets ...[]string) (agreed string) {
@@ -163,7 +174,7 @@ var (
 
 // data returns the rest of the answer, less the server's messages.
 func (s *session) data(messages io.Writer) io.Reader {
-	if s.agree(sideBands) == "" {
+	if s.agree(sideBands) == "" && !s.can(version2) {
 		return s.in
 	}
 	d := sideband.NewDemuxer(sideband.Sideband64k, s.in)
@@ -171,88 +182,138 @@ func (s *session) data(messages io.Writer) io.Reader {
 	return d
 }
 
-// send sends a request and drops what is left of the advertisement.
-func (s *session) send(request []byte) error {
-	s.in.Reset(s.stream)
-	return s.stream.send(request)
-}
-
 func appendLine(request []byte, line string) []byte {
 	return fmt.Appendf(request, "%04x%s", len(line)+4, line)
 }
+
+// startCommand returns a request of version 2, up to its arguments.
+func startCommand(name string) []byte {
+	return append(appendLine(nil, "command="+name+"\n"), delimiter...)
+}
+
+// isCommand reports whether a request is one of version 2.
+func isCommand(request []byte) bool { return bytes.HasPrefix(request[len(flush):], []byte("command=")) }
 
 // fetchRequest asks for objects. A depth of 0 is all history that we lack.
 type fetchRequest struct {
 	wants          []Hash
 	haves, shallow []string
 	depth          int
+	// filter, such as blob:none, leaves files out.
+	filter string
+	// thin lets the pack hold deltas on what comes with haves.
+	thin bool
 }
 
-// fetch returns the pack, and the commits at which its history is cut.
-// It negotiates in one round, so multi_ack changes only which lines it skips;
-// Azure DevOps serves no client that does not ask for it.
-func (s *session) fetch(f fetchRequest) (pack io.Reader, shallow []string, err error) {
-	if err := s.send(s.encodeFetch(f)); err != nil {
-		return nil, nil, err
+// cuts says how a fetch has changed where history is cut.
+type cuts struct{ shallow, unshallow []string }
+
+// fetch returns the pack. It negotiates in one round, so multi_ack changes only
+// which lines it skips; Azure DevOps serves no client that does not ask for it.
+func (s *session) fetch(f fetchRequest) (pack io.Reader, _ cuts, err error) {
+	encode := s.encodeFetch
+	if s.can(version2) {
+		encode = s.encodeFetchCommand
 	}
-	shallow, err = s.readUpToPack()
+	if err := s.send(encode(f), true); err != nil {
+		return nil, cuts{}, err
+	}
+	changed, err := s.readUpToPack()
 	if err != nil {
-		return nil, nil, err
+		return nil, cuts{}, err
 	}
-	return s.data(io.Discard), shallow, nil
+	s.answered = true
+	return s.data(io.Discard), changed, nil
 }
 
 func (s *session) encodeFetch(f fetchRequest) (request []byte) {
 	caps := s.agree(multiAcks, sideBands, []string{"ofs-delta"}, []string{"shallow"}, []string{"no-progress"})
+	if f.thin {
+		caps += s.agree([]string{"thin-pack"})
+	}
+	if f.filter != "" {
+		caps += " filter"
+	}
 	for _, want := range f.wants {
 		request = appendLine(request, "want "+want.String()+caps+"\n")
 		caps = "" // only the first line has them
 	}
+	request = append(s.appendBounds(request, f), flush...)
+	return appendHaves(request, f)
+}
+
+func (s *session) encodeFetchCommand(f fetchRequest) []byte {
+	request := appendLine(startCommand("fetch"), "ofs-delta\n")
+	request = appendLine(request, "no-progress\n")
+	if f.thin {
+		request = appendLine(request, "thin-pack\n")
+	}
+	for _, want := range f.wants {
+		request = appendLine(request, "want "+want.String()+"\n")
+	}
+	return append(appendHaves(s.appendBounds(request, f), f), flush...)
+}
+
+// appendBounds adds the lines that limit history and files, which both versions have alike.
+func (s *session) appendBounds(request []byte, f fetchRequest) []byte {
 	for _, h := range f.shallow {
 		request = appendLine(request, "shallow "+h+"\n")
 	}
 	if f.depth > 0 && s.can("shallow") {
 		request = appendLine(request, fmt.Sprintf("deepen %d\n", f.depth))
 	}
-	request = append(request, flush...)
+	if f.filter != "" {
+		request = appendLine(request, "filter "+f.filter+"\n")
+	}
+	return request
+}
+
+func appendHaves(request []byte, f fetchRequest) []byte {
 	for _, h := range f.haves {
 		request = appendLine(request, "have "+h+"\n")
 	}
 	return appendLine(request, "done\n")
 }
 
-// readUpToPack reads the lines that come before the pack, and returns the shallow commits that they name.
-func (s *session) readUpToPack() (shallow []string, err error) {
+// readUpToPack reads the lines that come before the pack.
+func (s *session) readUpToPack() (changed cuts, err error) {
 	lines := pktline.NewScanner(s.in)
-	for size := 0; size <= maxListBytes; size += len(lines.Bytes()) {
+	for size := 0; size <= maxListBytes; size += max(len(lines.Bytes()), len(flush)) {
 		next, err := s.in.Peek(5)
 		if err != nil {
-			return nil, fmt.Errorf("the server sent no pack: %w", err)
+			return cuts{}, fmt.Errorf("the server sent no pack: %w", err)
+		}
+		if string(next[:4]) == delimiter {
+			_, _ = s.in.Discard(len(delimiter)) // it has been buffered
+			continue
 		}
 		inSideBand := string(next[:4]) != flush && next[4] <= byte(sideband.ErrorMessage)
 		if inSideBand || string(next[:4]) == "PACK" {
-			return shallow, nil
+			return changed, nil
 		}
 		if !lines.Scan() {
-			return nil, cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
+			return cuts{}, cmp.Or(lines.Err(), io.ErrUnexpectedEOF)
 		}
-		commit, isShallow := strings.CutPrefix(strings.TrimSpace(string(lines.Bytes())), "shallow ")
-		if !isShallow {
-			continue
+		if err := s.readCut(&changed, strings.TrimSpace(string(lines.Bytes()))); err != nil {
+			return cuts{}, err
 		}
-		if !plumbing.IsHash(commit) {
-			return nil, fmt.Errorf("unexpected line %.80q in the list of shallow commits", lines.Bytes())
-		}
-		if err := s.memory.take(s.ctx, int64(len(lines.Bytes()))+listedOverhead); err != nil {
-			return nil, err
-		}
-		shallow = append(shallow, commit)
 	}
-	return nil, errEndlessList
+	return cuts{}, errEndlessList
 }
 
-func (r *Repo) timedOut(when string) error {
-	why := reason.New(reason.GitTimeout, "%s did not answer %s", r, when).
-		WithFix("check the server and the network, or raise the timeout")
-	return &transport.HostError{Host: r.url.Host, Err: why.Err(context.DeadlineExceeded)}
+// readCut passes over a line that says nothing of where history is cut.
+func (s *session) readCut(changed *cuts, line string) error {
+	word, commit, _ := strings.Cut(line, " ")
+	switch word {
+	case "shallow":
+		changed.shallow = append(changed.shallow, commit)
+	case "unshallow":
+		changed.unshallow = append(changed.unshallow, commit)
+	default:
+		return nil
+	}
+	if !plumbing.IsHash(commit) {
+		return fmt.Errorf("unexpected line %.80q in the list of shallow commits", line)
+	}
+	return s.memory.take(s.ctx, int64(len(line))+listedOverhead)
 }

@@ -34,6 +34,9 @@ func FuzzAnswers(f *testing.F) {
 		packets("# service=git-upload-pack\n", "", hash+" refs/heads/main\x00shallow\n", ""),
 		packets("version 1\n", hash+" capabilities^{}\x00object-format=sha1\n", "shallow "+hash, ""),
 		packets("shallow "+hash+"\n", "", "NAK\n", "\x02counting", "\x01PACK", "\x03fatal", ""),
+		packets("version 2\n", "ls-refs\n", "fetch=shallow filter\n", ""),
+		packets(hash+" refs/tags/v1 peeled:"+hash+"\n", ""),
+		append(packets("shallow-info\n", "unshallow "+hash), delimiter+string(packets("packfile\n", "\x01PACK"))...),
 		packets("ERR access denied"),
 		packets("\x02hook: s3cret\x1b[0m\n", "\x01"+refused, ""),
 		packets("\x01"+accepted, ""),
@@ -53,9 +56,9 @@ func FuzzAnswers(f *testing.F) {
 		}
 		if s := start(); s.readAdvertisement() == nil {
 			if !bytes.Contains(data, []byte(flush)) {
-				t.Errorf("a list that was cut short gave %v", s.refs)
+				t.Errorf("a list that was cut short gave %v", s.advertised.refs)
 			}
-			for name, h := range s.refs {
+			for name, h := range s.advertised.refs {
 				if !bytes.Contains(data, []byte(name)) || !bytes.Contains(bytes.ToLower(data), []byte(h.String())) {
 					t.Errorf("%s %q was not listed", h, name)
 				}
@@ -63,8 +66,13 @@ func FuzzAnswers(f *testing.F) {
 		}
 
 		s := start()
-		shallow, _ := s.readUpToPack()
-		for _, commit := range shallow {
+		if list := newListing(nil); s.readRefs(&list) == nil && !bytes.Contains(data, []byte(flush)) {
+			t.Errorf("a list that was cut short gave %v", list.refs)
+		}
+
+		s = start()
+		changed, _ := s.readUpToPack()
+		for _, commit := range changed.shallow {
 			if !plumbing.IsHash(commit) {
 				t.Errorf("%q would be sent back as a shallow commit", commit)
 			}

@@ -47,24 +47,9 @@ func (r *Repo) Push(ctx context.Context, u Update) error {
 		abandon(context.Cause(ctx))
 	})()
 
-	err := r.talk(flight, receivePack, func(s *session) error {
-		if s.refs[u.Ref] != u.Old {
-			return reason.New(reason.GitBranchMoved, "%s of %s has moved", u.Ref, r).Err(ErrMoved)
-		}
-		if len(u.Options) > 0 && !s.can("push-options") {
-			return reason.New(reason.GitPushRefused, "%s does not take push options", r).
-				WithFix("remove push.options, or set receive.advertisePushOptions on the server").Err(nil)
-		}
-		if ctx.Err() != nil {
-			<-flight.Done()
-			return flight.Err()
-		}
-		sent.Store(true)
-		if err := s.send(s.pushRequest(u)); err != nil {
-			return err
-		}
-		return r.readReport(s, u.Ref)
-	})
+	p := &push{repo: r, Update: u, caller: ctx, sent: &sent}
+	err := r.withTimeout(flight, p.run)
+	r.setListing(listing{})
 	if err != nil && sent.Load() {
 		return sentError{err}
 	}
@@ -72,6 +57,69 @@ func (r *Repo) Push(ctx context.Context, u Update) error {
 		r.keep(flight, u)
 	}
 	return err
+}
+
+// push is an update under way.
+type push struct {
+	Update
+	repo *Repo
+	// caller ends before the push does. Nothing is sent after that.
+	caller context.Context
+	// sent is set while the server may have acted on the update.
+	sent *atomic.Bool
+}
+
+// run pushes on the remembered capabilities, which spares the list of all references, and
+// leaves the comparison to the server. If that gets no verdict, it reads the advertisement.
+func (p *push) run(ctx context.Context) error {
+	r := p.repo
+	remembered := r.store.state.Capabilities[receivePack]
+	var resumed *session
+	failure := r.resumeSession(ctx, receivePack, func(s *session) error {
+		// Git does not compare before a deletion if it has lost the old commit.
+		if p.New.IsZero() || !s.takesOptionsOf(p.Update) {
+			return nil
+		}
+		resumed = s
+		return p.send(s)
+	})
+	if resumed != nil && (resumed.answered || ctx.Err() != nil) {
+		return failure
+	}
+	why, _ := reason.Of(failure)
+	if why.Code == reason.GitLoginRefused || why.Code == reason.GitNoSuchRepository {
+		p.sent.Store(false)
+	}
+	return r.openSession(ctx, receivePack, func(s *session) error {
+		now := s.advertised.refs[p.Ref]
+		isAsRemembered := slices.Equal(s.caps, remembered) && s.stream.resumable()
+		switch {
+		case p.sent.Load() && now == p.New:
+			return nil // only the answer was lost
+		case now != p.Old:
+			return reason.New(reason.GitBranchMoved, "%s of %s has moved", p.Ref, r).Err(ErrMoved)
+		case p.sent.Load() && isAsRemembered:
+			return failure
+		case !s.takesOptionsOf(p.Update):
+			return reason.New(reason.GitPushRefused, "%s does not take push options", r).
+				WithFix("remove push.options, or set receive.advertisePushOptions on the server").Err(nil)
+		}
+		return p.send(s)
+	})
+}
+
+func (s *session) takesOptionsOf(u Update) bool { return len(u.Options) == 0 || s.can("push-options") }
+
+func (p *push) send(s *session) error {
+	if p.caller.Err() != nil {
+		<-s.ctx.Done()
+		return s.ctx.Err()
+	}
+	p.sent.Store(true)
+	if err := s.send(s.pushRequest(p.Update), true); err != nil {
+		return err
+	}
+	return p.repo.readReport(s, p.Ref)
 }
 
 type sentError struct{ error }
@@ -108,6 +156,8 @@ func (r *Repo) readReport(s *session, ref string) error {
 	if len(report.CommandStatuses) == 0 {
 		return errors.New("the answer to the push names no reference")
 	}
+	// A pack that the server cannot read may have been made for other capabilities.
+	s.answered = report.UnpackStatus == "ok"
 	if report.Error() == nil {
 		return nil
 	}

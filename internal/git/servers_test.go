@@ -62,6 +62,7 @@ func TestDeltasBeforeTheirBases(t *testing.T) {
 		deltaOf(a+"b", a+"bc"), deltaOf(a, a+"b"), whole(plumbing.BlobObject, "main:a"))
 	server.Intercept(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
 		if r.Method == http.MethodGet {
+			r.Header.Del("Git-Protocol")
 			next.ServeHTTP(w, r)
 			return
 		}
@@ -92,7 +93,14 @@ func oneCommandSSH(t *testing.T, repo *testpeer.GitRepo) gitremote.Remote {
 		used := false
 		for offer := range channels {
 			channel, requests, err := offer.Accept()
-			if err != nil || (<-requests).Reply(true, nil) != nil || used {
+			if err != nil {
+				return
+			}
+			request := <-requests
+			if request.Type == "env" {
+				request = <-requests
+			}
+			if request.Reply(true, nil) != nil || used {
 				return
 			}
 			cmd := exec.Command("git", "upload-pack", repo.Dir)
@@ -177,6 +185,7 @@ func BenchmarkFirstFetch(b *testing.B) {
 		cache := NewCache(b.TempDir())
 		err := cache.Use(b.Context(), gitremote.Remote{URL: repo.URL}, func(r *Repo) error {
 			r.Limits = Limits{Unpacked: 4 << 30}
+			r.Files = AllFiles
 			_, err := r.Fetch(b.Context(), mainRef)
 			return err
 		})

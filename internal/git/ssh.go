@@ -93,6 +93,13 @@ func (l *sshLink) start(ctx context.Context, r *Repo, service string) (_ *sshStr
 		return nil, err
 	}
 	s.stdout = bufio.NewReader(stdout)
+	if r.triesVersion2(service) {
+		// Like ssh, this waits for no reply: a server that ignores it speaks version 0.
+		variable := ssh.Marshal(struct{ Name, Value string }{"GIT_PROTOCOL", askForVersion2})
+		if _, err := s.session.SendRequest("env", false, variable); err != nil {
+			return nil, err
+		}
+	}
 	path := r.url.Path
 	if strings.HasPrefix(path, "/~") {
 		path = path[1:]
@@ -110,8 +117,8 @@ type sshStream struct {
 	stderr  messages
 	stop    func() bool
 
-	started, sent bool
-	ended         error
+	started, sentLast bool
+	ended             error
 }
 
 // Read returns what the service said on failing in place of the end of its output.
@@ -142,17 +149,21 @@ func (s *sshStream) exit() error {
 	return errors.New(said)
 }
 
-func (s *sshStream) send(request []byte) error {
-	s.sent = true
+func (s *sshStream) resumable() bool { return false }
+
+func (s *sshStream) send(request []byte, last bool) error {
 	// A service that stops reading says why in its answer.
 	_, _ = s.stdin.Write(request)
-	_ = s.stdin.Close()
+	if last {
+		s.sentLast = true
+		_ = s.stdin.Close()
+	}
 	return nil
 }
 
 func (s *sshStream) Close() error {
-	if !s.sent {
-		_ = s.send([]byte(flush)) // so the service ends without an error
+	if !s.sentLast {
+		_ = s.send([]byte(flush), true) // so the service ends without an error
 	}
 	err := s.session.Close()
 	s.stop()

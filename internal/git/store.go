@@ -18,9 +18,10 @@ import (
 )
 
 const (
-	// A cache is dropped once it has maxPacks packs, has grown by maxGrowth beyond
-	// four times its largest pack, or has its history cut at maxShallow commits.
+	// A cache is dropped once it has maxPacks packs of new commits or maxFills others, has grown
+	// by maxGrowth beyond four times its largest fetch, or has its history cut at maxShallow commits.
 	maxPacks   = 256
+	maxFills   = 768
 	maxGrowth  = 32 << 20
 	maxShallow = 50_000
 
@@ -33,9 +34,9 @@ var (
 	errOtherContent = errors.New("its content has another hash")
 )
 
-// store is a directory of numbered packs, one for each fetch or push. It holds
-// the whole tree of every commit that it holds. Nothing is synced to disk:
-// whatever a crash tears fails its hash when it is read, and the store is dropped.
+// store is a directory of numbered packs, one for each fetch or push. It holds every
+// directory of every commit that it holds, and unless it is partial every file. Nothing is synced
+// to disk: whatever a crash tears fails its hash when it is read, and the store is dropped.
 type store struct {
 	dir    string
 	loaded bool
@@ -51,11 +52,17 @@ type storeState struct {
 	Tips map[string]string
 	// Shallow lists commits whose parents were not fetched.
 	Shallow []string
+	// Partial says that a fetch has left files out, and Unfiltered that the server has refused that.
+	Partial, Unfiltered bool
+	// Capabilities holds, by service, those on which a request can be sent with no advertisement.
+	Capabilities map[string][]string
 }
 
 type packSize struct {
 	Bytes   int64
 	Objects int
+	// Fills marks a pack that brings files or history of commits that came earlier.
+	Fills bool
 }
 
 type storedPack struct {
@@ -76,8 +83,15 @@ func (s *store) load() error {
 }
 
 func (s *store) overgrown() bool {
-	tooLarge := s.total().Bytes > 4*s.largestPack()+maxGrowth
-	return tooLarge || len(s.packs) >= maxPacks || len(s.state.Shallow) >= maxShallow
+	fills := 0
+	for _, size := range s.state.Packs {
+		if size.Fills {
+			fills++
+		}
+	}
+	tooLarge := s.total().Bytes > 4*s.largestFetch()+maxGrowth
+	tooMany := len(s.packs)-fills >= maxPacks || fills >= maxFills
+	return tooLarge || tooMany || len(s.state.Shallow) >= maxShallow
 }
 
 func (s *store) total() (sum packSize) {
@@ -88,16 +102,22 @@ func (s *store) total() (sum packSize) {
 	return sum
 }
 
-func (s *store) largestPack() (bytes int64) {
+// largestFetch counts each pack together with those that fill it.
+func (s *store) largestFetch() (largest int64) {
+	var bytes int64
 	for _, size := range s.state.Packs {
-		bytes = max(bytes, size.Bytes)
+		if !size.Fills {
+			bytes = 0
+		}
+		bytes += size.Bytes
+		largest = max(largest, bytes)
 	}
-	return bytes
+	return largest
 }
 
 // forget leaves the store to be read from disk again.
 func (s *store) forget() {
-	s.state = storeState{Tips: map[string]string{}}
+	s.state = storeState{Tips: map[string]string{}, Capabilities: map[string][]string{}}
 	s.packs = nil
 	s.loaded = false
 }
@@ -167,6 +187,19 @@ func (s *store) setTip(ref string, commit Hash) error {
 		return nil
 	}
 	s.state.Tips[ref] = commit.String()
+	return s.save()
+}
+
+// remember records a service's capabilities, or with nil forgets them.
+func (s *store) remember(service string, caps []string) {
+	if slices.Equal(s.state.Capabilities[service], caps) {
+		return
+	}
+	s.state.Capabilities[service] = caps
+	_ = s.save() // failing costs the next process a request
+}
+
+func (s *store) save() error {
 	data, err := json.Marshal(s.state)
 	if err != nil {
 		return err

@@ -64,7 +64,7 @@ func StartSSHD(t testing.TB, options ...string) *SSHD {
 		"HostKey " + SSHKeygen(t, "ecdsa", ""), "HostKey " + host,
 		"ListenAddress " + s.Addr, "AuthorizedKeysFile " + client + ".pub", "PidFile none", "StrictModes no",
 		"PasswordAuthentication no", "KbdInteractiveAuthentication no", "DisableForwarding yes", "PermitUserRC no",
-		"SetEnv HOME=" + s.root + " PATH=" + filepath.Dir(git),
+		"AcceptEnv GIT_PROTOCOL", "SetEnv HOME=" + s.root + " PATH=" + filepath.Dir(git),
 	}
 	args := []string{"-D", "-e", "-f", os.DevNull}
 	for _, option := range slices.Concat(options, usual) {

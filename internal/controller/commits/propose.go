@@ -212,12 +212,23 @@ func (p *proposer) Branches(
 ) (found map[string]pulls.Branch, err error) {
 	err = p.opts.Upstreams.UseGit(ctx, p.job.Remote, func(repo *git.Repo) error {
 		found = map[string]pulls.Branch{}
+		prefixes := slices.Clone(names)
+		if prefix != "" {
+			prefixes = append(prefixes, prefix)
+		}
+		for _, start := range prefixes {
+			repo.Watch(git.Heads + start)
+		}
 		base, err := repo.Fetch(ctx, p.job.Checkout)
 		if err != nil {
 			return err
 		}
 		ctx := repo.Ancestry(base).Lend(ctx)
-		for _, name := range repo.ListedBranches() {
+		listed, err := repo.ListedBranches(ctx, prefixes...)
+		if err != nil {
+			return err
+		}
+		for _, name := range listed {
 			isNamed := slices.Contains(names, name)
 			mayBeOwn := prefix != "" && (name == prefix || strings.HasPrefix(name, prefix+"-"))
 			if !isNamed && !mayBeOwn || name == p.base {
@@ -242,7 +253,10 @@ func (p *proposer) inspect(
 	ctx context.Context, base git.Hash, name string, wanted bool,
 ) (_ pulls.Branch, exists bool, err error) {
 	ancestry := git.Borrow(ctx)
-	head := ancestry.Repo.ListedRevision(git.Heads + name)
+	head, err := ancestry.Repo.Listed(ctx, git.Heads+name)
+	if err != nil || head.Commit.IsZero() {
+		return pulls.Branch{}, false, err
+	}
 	if known := p.known.diffs[name]; wanted && known.head == head.Commit {
 		return known.Branch, true, nil
 	}

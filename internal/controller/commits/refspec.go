@@ -49,7 +49,11 @@ func (b *bump) findUndelivered(ctx context.Context, job automation.Job, base git
 	checkedOut, _ := git.Branch(job.Checkout)
 	direct := cmp.Or(job.PushBranch, checkedOut) == checkedOut
 	if !direct {
-		tip = git.Borrow(ctx).Repo.Listed(git.Heads + job.PushBranch)
+		branch, err := git.Borrow(ctx).Repo.Listed(ctx, git.Heads+job.PushBranch)
+		if err != nil {
+			return err
+		}
+		tip = branch.Commit
 	}
 	if tip.IsZero() || tip.String() == b.lastSent(job) {
 		return nil

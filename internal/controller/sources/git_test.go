@@ -67,8 +67,8 @@ func TestGitReferences(t *testing.T) {
 	before, _ := host.Traffic()
 	r = r.restart()
 	r.pass()
-	if after, _ := host.Traffic(); after-before != 1 {
-		t.Errorf("a restart cost %d requests, want the branch's one", after-before)
+	if after, _ := host.Traffic(); after-before > 2 {
+		t.Errorf("a restart cost %d requests, want the server's capabilities and the branch's list", after-before)
 	}
 	r.ready(obj, "main@sha1:"+three)
 

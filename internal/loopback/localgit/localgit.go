@@ -80,6 +80,7 @@ func Init(dir string) (Repo, error) {
 		{"config", "http.receivePack", "true"},
 		{"config", "receive.advertisePushOptions", "true"},
 		{"config", "receive.autoGC", "false"},
+		{"config", "uploadpack.allowFilter", "true"},
 	} {
 		if _, err := r.Git(args...); err != nil {
 			return r, err
