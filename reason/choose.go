@@ -53,3 +53,6 @@ const (
 	// ChoicePending marks a value whose policy has not chosen under its present inputs.
 	ChoicePending Code = "ChoicePending"
 )
+
+// NoEarlierVersion says that a rollback has no version to go back to.
+const NoEarlierVersion Code = "NoEarlierVersion"

@@ -58,7 +58,10 @@ Exit status: 0 done, 1 some object failed, 2 nothing could run.`,
 	flags.StringVarP(&g.output, "output", "o", "text", "`format` of results: text or json")
 	flags.StringVar(&g.logLevel, "log-level", "info", "least `level` to log: debug, info, warn or error")
 	flags.StringVar(&g.logFormat, "log-format", "text", "`format` of the log: text or json")
-	for _, cmd := range []*cobra.Command{newRunCommand(g), newServeCommand(g), newUpdateCommand(g), newExplainCommand(g), newStoreCommand(g), newDemoCommand(g)} {
+	for _, cmd := range []*cobra.Command{
+		newRunCommand(g), newServeCommand(g), newUpdateCommand(g), newExplainCommand(g), newStoreCommand(g), newDemoCommand(g),
+		newHistoryCommand(g), newRollbackCommand(g), newBlockCommand(g),
+	} {
 		flags := cmd.PersistentFlags()
 		flags.StringVar(&g.store, "store", "", "`location` of the store: a directory or s3://bucket/prefix (default: under the user's state directory)")
 		flags.StringVar(&g.instance, "instance", "", "`name` that keeps this deployment's records apart in the store")

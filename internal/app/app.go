@@ -95,6 +95,9 @@ func (a *App) start(ctx context.Context, open OpenDoor) (_ *App, err error) {
 	if a.door, err = open(ctx, a.keeper); err != nil {
 		return nil, err
 	}
+	if a.config.Focus != nil {
+		a.door = focusedDoor{a.door, a.config.Focus}
+	}
 	if err := a.buildEngine(); err != nil {
 		return nil, err
 	}

@@ -54,6 +54,8 @@ type Config struct {
 	DryRun bool
 	// OneShot is set for a command that runs its objects once and ends.
 	OneShot bool
+	// Focus, if set, picks the one policy that such a command runs.
+	Focus func([]objects.Entry) (objects.Entry, error)
 	// Timeout is the time within which such a command gives up on a failing peer.
 	Timeout time.Duration
 

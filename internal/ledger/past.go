@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"time"
 
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/git"
@@ -18,6 +19,8 @@ type Past struct {
 	Changes []Change
 	// Complete says that Changes reaches back to where the place was new.
 	Complete bool
+	// Since is when that was.
+	Since time.Time
 }
 
 // Pasts holds the pasts of places as of one commit.
@@ -165,7 +168,7 @@ func (w *pastWalk) visit(ctx context.Context, c *commit) error {
 	if c.previous.IsZero() {
 		for _, cursors := range w.open {
 			for _, cur := range cursors {
-				cur.Complete = true
+				cur.Complete, cur.Since = true, c.Time
 			}
 		}
 		clear(w.open)
@@ -225,7 +228,7 @@ func (x *crossing) stepOverGap(ctx context.Context, cur *cursor, e *edit) error 
 		return err
 	}
 	if !former.mentions[mentionOf(policy)] {
-		cur.Complete = true
+		cur.Complete, cur.Since = true, x.commit.Time
 		return nil
 	}
 	if cur.mended == nil {

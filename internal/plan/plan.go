@@ -39,6 +39,9 @@ type Input struct {
 	// RulesLag says that objects arrive later than the commits that change them, as in a cluster.
 	RulesLag bool
 
+	// Rollback, if set, takes the place of the policies' choices. It needs Pasts.
+	Rollback *Rollback
+
 	// Proposed holds what open pull requests change.
 	Proposed map[ledger.Place][]ledger.Change
 	// Base is set where Files are a push branch's. It returns the fates of a
@@ -147,6 +150,8 @@ type maker struct {
 	// These are worked out once for each policy, when they are first needed.
 	blocksOf map[objects.Key]Blocks
 	rankings map[objects.Key][]string
+	// own is what [maker.ownSites] has found.
+	own []*site
 }
 
 func newMaker(in Input) *maker {

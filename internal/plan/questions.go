@@ -2,6 +2,7 @@ package plan
 
 import (
 	"errors"
+	"time"
 
 	"github.com/tagtide/tagtide/internal/choose"
 	"github.com/tagtide/tagtide/internal/objects"
@@ -15,6 +16,8 @@ type Question struct {
 	Policy objects.Key
 	Tag    string
 	Digest string
+	// InGitSince is for VetRollback. It is zero for a version that has not stood in Git.
+	InGitSince time.Time
 }
 
 // Asking is a kind of question.
@@ -27,6 +30,8 @@ const (
 	// Vet asks what choice the policy would make of the tag, or why its gates refuse it.
 	// With a digest, it asks about that one, whatever the tag has now.
 	Vet
+	// VetRollback is like Vet, but asks the gates alone, whatever the policy admits.
+	VetRollback
 	// StillPasses asks, just before a gated choice is written, whether the gates' keys are
 	// those that it was made under. With a digest, it also asks whether the tag still has that.
 	StillPasses

@@ -146,6 +146,9 @@ func (s *site) decideOwn() marker.Decision {
 			return held(o.Reason)
 		}
 	}
+	if s.maker.Rollback != nil {
+		return s.rollBack(s.maker.Rollback)
+	}
 	if p.Choice == nil {
 		// What keeps the policy from a choice may end with no news of it.
 		s.maker.Unsettled[p.Key] = true

@@ -88,6 +88,8 @@ func (s *Choices) Answer(ctx context.Context, q plan.Question) plan.Answer {
 		return plan.Answer{Digest: digest, Err: err}
 	case plan.Vet:
 		return o.vet(ctx, q.Tag, q.Digest)
+	case plan.VetRollback:
+		return o.vetRollback(ctx, q)
 	case plan.StillPasses:
 		return s.c.stillPasses(ctx, q, o)
 	}

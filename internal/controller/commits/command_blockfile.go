@@ -1,0 +1,106 @@
+package commits
+
+import (
+	"crypto/sha256"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tagtide/tagtide/api/v1alpha1"
+	"github.com/tagtide/tagtide/automation/marker"
+	"github.com/tagtide/tagtide/internal/controller"
+	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/plan"
+)
+
+// blockHead keeps a Block from a cluster that deploys the whole repository, and may not know the kind.
+const blockHead = `# tagtide reads this from the branch. "tagtide block --lift" removes it.
+# +argocd:skip-file-rendering
+apiVersion: %s
+kind: Block
+metadata:
+  name: %s
+  namespace: %s
+  annotations:
+    config.kubernetes.io/local-config: "true"
+spec:
+`
+
+// A newBlock is a Block that a command wants in the branch.
+type newBlock struct {
+	object *v1alpha1.Block
+	plan.Block
+}
+
+var notInName = regexp.MustCompile(`[^a-z0-9]+`)
+
+// makeBlock names a Block after what it covers, so that the same one gets the same file.
+func makeBlock(policy objects.Key, spec v1alpha1.BlockSpec) (newBlock, error) {
+	object := &v1alpha1.Block{Spec: spec}
+	object.Namespace = policy.Namespace
+	b := controller.BlockOf(objects.Entry{Key: objects.KeyOf(object), Object: object})
+	object.Spec.Paths = b.Paths
+
+	const maxWords = 54
+	words := notInName.ReplaceAllString(strings.ToLower(policy.Name+" "+spec.Tag+" "+spec.Range), "-")
+	identity := fmt.Appendf(nil, "%q", append([]string{b.Namespace, b.Subject, b.Tag, spec.Range, b.Digest}, b.Paths...))
+	object.Name = fmt.Sprintf("%s-%.4x", strings.Trim(words[:min(len(words), maxWords)], "-"), sha256.Sum256(identity))
+	return newBlock{object, b}, b.Err
+}
+
+func (b newBlock) path() string { return ownFolder + "/blocks/" + b.object.Name + ".yaml" }
+
+// versions says what it blocks.
+func (b newBlock) versions() string {
+	spec := b.object.Spec
+	return strings.TrimSpace(marker.Ref{Tag: spec.Tag, Digest: spec.Digest}.String() + " " + spec.Range)
+}
+
+// isAmong reports whether one of some Blocks names all that b does, for the same paths.
+func (b newBlock) isAmong(others plan.Blocks) bool {
+	return slices.ContainsFunc(others, func(other plan.Block) bool {
+		return other.Err == nil && slices.Equal(other.Paths, b.Paths) && b.isNamedBy(other)
+	})
+}
+
+// isNamedBy reports whether another Block has b's image, and each of its tag, range and digest.
+func (b newBlock) isNamedBy(other plan.Block) bool {
+	sameSubject := other.Namespace == b.Namespace && other.Subject == b.Subject
+	sameTag := b.Tag == "" || other.Tag == b.Tag
+	sameDigest := b.Digest == "" || other.Digest == b.Digest
+	sameRange := b.Range == nil || other.Range != nil && other.Range.String() == b.Range.String()
+	return sameSubject && sameTag && sameDigest && sameRange
+}
+
+func (b newBlock) yaml() []byte {
+	spec := b.object.Spec
+	text := fmt.Appendf(nil, blockHead, v1alpha1.GroupVersion, quoted(b.object.Name), quoted(b.Namespace))
+	field := func(key, value string) {
+		if value != "" {
+			text = fmt.Appendf(text, "  %s %s\n", key, quoted(value))
+		}
+	}
+	field("image:", spec.Image)
+	if spec.Chart != nil {
+		text = append(text, "  chart:\n"...)
+		field("  repository:", spec.Chart.Repository)
+		field("  name:", spec.Chart.Name)
+	}
+	field("tag:", spec.Tag)
+	field("range:", spec.Range)
+	field("digest:", spec.Digest)
+	if len(spec.Paths) > 0 {
+		text = append(text, "  paths:\n"...)
+	}
+	for _, path := range spec.Paths {
+		field("  -", path)
+	}
+	field("reason:", spec.Reason)
+	return text
+}
+
+// quoted spells text as one YAML scalar, which has all of Go's escapes. With
+// its "$" escaped, it is never taken for a variable or a marker.
+func quoted(text string) string { return strings.ReplaceAll(strconv.Quote(text), "$", `\x24`) }

@@ -1,0 +1,97 @@
+package ledger
+
+import (
+	"context"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/tagtide/tagtide/internal/git"
+)
+
+// gitHubCommitter commits for whoever merges on GitHub, and so names no one.
+const gitHubCommitter = "noreply@github.com"
+
+var (
+	commandTrailer = regexp.MustCompile(`(?m)^[ \t]*` + PersonKey + `: (.*\S)`)
+	// squashSubject is how forges end the subject of a squashed pull request.
+	squashSubject = regexp.MustCompile(`\([#!]\d+\)$`)
+)
+
+// record says who made a change, and who let it in.
+func (w *logWalk) record(ctx context.Context, change Change, c *commit) (Record, error) {
+	authors := append([]Author{w.author}, w.Others...)
+	var record Record
+	for _, author := range authors {
+		theirs := &Reader{history: w.history, ancestry: w.ancestry, author: author}
+		var err error
+		if record.Change, err = theirs.attribute(ctx, change, c); err != nil {
+			return record, err
+		}
+		if record.Automated && (c.claims.name(author.Automation) || len(c.claims.automations) == 0) {
+			break
+		}
+	}
+	read, _, err := w.ancestry.Commit(ctx, c.Hash)
+	if err != nil {
+		return record, err
+	}
+	record.Subject, _, _ = strings.Cut(read.Message, "\n")
+	isAutomation := func(email string) bool {
+		return slices.ContainsFunc(authors, func(a Author) bool { return strings.EqualFold(a.Email, email) })
+	}
+
+	made := read
+	appliedByOther := !strings.EqualFold(read.CommitterEmail, read.Email) || squashSubject.MatchString(record.Subject)
+	switch {
+	case len(read.Parents) > 1:
+		record.MergedBy = record.Author
+		if made, err = w.mergedCommit(ctx, change, c); err != nil {
+			return record, err
+		}
+		record.Author = made.Author + " <" + made.Email + ">"
+		// A merge has the trailers of tagtide's commits, but only its address tells one of Flux's.
+		lacksTrailers := !strings.Contains(made.Message, "Tagtide-")
+		record.Automated = record.Automated || lacksTrailers && isAutomation(made.Email)
+	case appliedByOther && !isAutomation(read.CommitterEmail) && read.CommitterEmail != gitHubCommitter:
+		record.MergedBy = read.Committer + " <" + read.CommitterEmail + ">"
+	}
+	if found := commandTrailer.FindStringSubmatch(made.Message); found != nil {
+		record.Command, record.ClaimedSigner = found[1], c.claims.signerOf(change.To)
+	}
+	return record, nil
+}
+
+// mergedCommit returns the commit of a merged branch that wrote a change's value, or else the merge itself.
+func (w *logWalk) mergedCommit(ctx context.Context, change Change, merge *commit) (git.Commit, error) {
+	writer := merge.Hash
+	h := merge.Parents[slices.IndexFunc(merge.Parents, func(parent git.Hash) bool { return parent != merge.previous })]
+	for range maxMerged {
+		_, found, err := w.ancestry.Commit(ctx, h)
+		if err != nil {
+			return git.Commit{}, err
+		}
+		if !found || h == merge.previous {
+			break
+		}
+		c, err := w.commit(ctx, h)
+		if err != nil {
+			return git.Commit{}, err
+		}
+		if e := c.edits[change.File]; e != nil {
+			changes, err := w.changesOf(ctx, e, change.Policy)
+			if err != nil {
+				return git.Commit{}, err
+			}
+			if slices.ContainsFunc(changes, func(made Change) bool { return made.To == change.To }) {
+				writer = h
+				break
+			}
+		}
+		if h = c.previous; h.IsZero() {
+			break
+		}
+	}
+	read, _, err := w.ancestry.Commit(ctx, writer)
+	return read, err
+}
