@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tagtide/tagtide/automation/marker"
@@ -143,7 +144,7 @@ func (s *site) tagsBesideDigest() (tag string, before map[string]string) {
 	if len(tags) == 0 {
 		return "", nil
 	}
-	partner := nearestTo(s.File, tags)[0]
+	partner := s.nearestOf(tags)
 	changes, _ := partner.ownChanges()
 	before = map[string]string{}
 	for _, change := range changes {
@@ -165,8 +166,19 @@ func (s *site) nearestPast(value Value) Value {
 		}
 	}
 	if len(others) > 0 {
-		theirs := nearestTo(s.File, others)[0].value()
+		theirs := s.nearestOf(others).value()
 		value.earlier, value.complete = theirs.earlier, theirs.complete
 	}
 	return value
+}
+
+// nearestOf returns the first of some sites in the smallest neighbourhood that has any.
+func (s *site) nearestOf(others []*site) *site {
+	for n := range s.neighbourhoods(marker.Whole) {
+		isWithin := func(other *site) bool { return other.File == n.path || strings.HasPrefix(other.File, n.path+"/") }
+		if at := slices.IndexFunc(others, isWithin); at >= 0 {
+			return others[at]
+		}
+	}
+	return others[0]
 }

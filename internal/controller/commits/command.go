@@ -181,6 +181,10 @@ func (c *Controller) checkoutsFor(ctx context.Context, cmd Command) ([]*checkedO
 // reader returns a reader of a checkout's history, for its first automation.
 func (c *Controller) reader(co *checkedOut, ancestry *git.Ancestry) *ledger.Reader {
 	branch := ledger.Branch{URL: co.job.Remote.URL, Login: co.job.Remote.Identity, Name: co.branch()}
+	branch.PushPrefix = "tagtide/"
+	if push := co.automations[0].Spec.GitSpec.Push; push != nil && push.Branch != "" {
+		branch.PushPrefix = push.Branch
+	}
 	return c.opts.Ledger.Reader(branch, ancestry, co.authors()[0])
 }
 
