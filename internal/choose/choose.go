@@ -192,8 +192,7 @@ func Choose(ctx context.Context, req Request, memory *Memory) (Standing, error) 
 		return Standing{}, err
 	}
 	err = w.run(ctx, ranking)
-	if w.standing.Choice == nil && w.unpullable > 0 && w.unpullable == len(w.standing.Held) {
-		// Where nothing can be pulled, it is our way to the packages that is at fault.
+	if w.seesNoPackage() {
 		warning := w.standing.Held[0].Reason
 		req.Pullable = nil
 		w = newWalk(req, memory)

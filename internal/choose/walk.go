@@ -22,8 +22,6 @@ const (
 	// maxClocks is how far down the ranking a tag can be and still start a clock.
 	// One further down would come of age no sooner than all of those above it.
 	maxClocks = 20
-	// maxUnpullable ends a walk that has nothing but downloads to go by.
-	maxUnpullable = 5
 	// maxEager is how many refused tags get a new look between scans.
 	maxEager = 3
 )
@@ -39,8 +37,8 @@ type walk struct {
 	standing Standing
 	visited  map[string]bool
 	refused  int
-	// unpullable counts those of the refused that cannot be had.
-	unpullable int
+	// missing counts those of the refused whose packages are not found.
+	missing int
 }
 
 func newWalk(req Request, memory *Memory) *walk {
@@ -77,7 +75,7 @@ func (w *walk) run(ctx context.Context, ranking iter.Seq[string]) error {
 		}
 		if len(w.Gates) == 0 && !w.BlocksDigests {
 			if !w.canPull(ctx, tag) {
-				if w.unpullable == maxUnpullable {
+				if w.refused == maxRefused {
 					break
 				}
 				continue
@@ -160,9 +158,18 @@ func (w *walk) canPull(ctx context.Context, tag string) bool {
 		return true
 	}
 	w.refused++
-	w.unpullable++
+	if why.Code == reason.TagVanished {
+		w.missing++
+	}
 	w.hold(strings.Clone(tag), why)
 	return false
+}
+
+// seesNoPackage reports whether no package of the chart has ever been found, whole or
+// altered. It is then our way to them that is at fault, as with a host that hides
+// them from all but the cluster's login, and that says nothing of a version.
+func (w *walk) seesNoPackage() bool {
+	return w.standing.Choice == nil && w.memory.Pulled == "" && w.missing > 0 && w.missing == len(w.standing.Held)
 }
 
 // try either chooses tag or holds it back, unless it cannot tell.

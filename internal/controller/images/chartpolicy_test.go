@@ -1,6 +1,8 @@
 package images
 
 import (
+	"crypto/sha256"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -157,5 +159,32 @@ func TestAChartPolicyBorrowsNoLoginUnasked(t *testing.T) {
 		w.put(helmRepository, `type: oci, url: "oci://REG/team", `+spec)
 		w.pass()
 		w.wantChoice(guest, want)
+	}
+}
+
+func TestAnEntryThatCannotBePulledIsNotChosen(t *testing.T) {
+	w := newWorld(t)
+	const sound = "package"
+	entry := func(version, url string) string {
+		return fmt.Sprintf("  - {name: web, version: %s, urls: [%s], digest: %x}\n", version, url, sha256.Sum256([]byte(sound)))
+	}
+	index := "apiVersion: v1\nentries:\n  web:\n" + entry("1.0.0", "altered") + entry("1.0.0", "sound") +
+		entry("1.1.0", "") + entry("1.2.0", "s3://bucket/web") + entry("1.3.0", "altered") + entry("2.0.0", "altered")
+	for patch := range 8 {
+		index += entry(fmt.Sprint("1.4.", patch), "missing")
+	}
+	server := httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		body, found := map[string]string{"/index.yaml": index, "/sound": sound, "/altered": "other"}[r.URL.Path]
+		if !found {
+			rw.WriteHeader(http.StatusNotFound)
+		}
+		fmt.Fprint(rw, body)
+	}))
+	defer server.Close()
+	w.put(helmRepository, `url: "`+server.URL+`", interval: 1h`)
+	for _, step := range [][2]string{{"2.x", ""}, {"1.x", "1.0.0"}, {"1.4.x", ""}} {
+		w.put(chartPolicy, strings.Replace(chartSpec, "1.x", step[0], 1))
+		w.pass()
+		w.wantChoice(chartPolicy, step[1])
 	}
 }

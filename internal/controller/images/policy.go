@@ -115,6 +115,8 @@ type policyState struct {
 	memory choose.Memory
 	loaded bool
 	clocks *ledger.Clocks
+	// oldClocks is [policyRecord.Clocks].
+	oldClocks map[string]ledger.Clock
 
 	// outcome and doubted are guarded by Controller.mu. A doubted tag failed its
 	// last look before a push.
@@ -156,6 +158,9 @@ func (c *Controller) reconcilePolicy(ctx context.Context, run *engine.Run, s sub
 	err := findErr
 	if err == nil {
 		err = r.evaluate(ctx, o)
+	}
+	if !p.loaded && run.Cause.IsFirst() {
+		c.dropOldVerdicts(ctx, run.Key)
 	}
 	o.err = err
 	if err != nil && o.Reason.Code == "" {
