@@ -31,52 +31,206 @@ linters:
       require-explanation: true
       require-specific: true
     depguard:
+      # Each layer lists the packages of this module that it may import.
       rules:
-        domain-and-leaves:
+        # The domain is every package that no other rule names, so a new one starts here.
+        domain:
+          list-mode: lax
           files:
-            - "**/registry/**"
-            - "**/policy/**"
-            - "**/verify/**"
-            - "**/storage/**"
-            - "**/artifacts/**"
-            - "**/automation/**"
-            - "**/automation/internal/chartlock/**"
-            - "**/internal/git/**"
-            - "**/internal/transport/**"
-            - "**/reason/**"
-            - "**/gitremote/**"
+            - "!$test"
+            - "!${config-path}/api/**"
+            - "!${config-path}/internal/catalog/**"
+            - "!${config-path}/internal/check/**"
+            - "!${config-path}/internal/choose/**"
+            - "!${config-path}/internal/controller/**"
+            - "!${config-path}/internal/credentials/**"
+            - "!${config-path}/internal/dashboard/**"
+            - "!${config-path}/internal/door/**"
+            - "!${config-path}/internal/engine/**"
+            - "!${config-path}/internal/gitops/**"
+            - "!${config-path}/internal/installation/**"
+            - "!${config-path}/internal/ledger/**"
+            - "!${config-path}/internal/metrics/**"
+            - "!${config-path}/internal/notify/**"
+            - "!${config-path}/internal/objects/**"
+            - "!${config-path}/internal/plan/**"
+            - "!${config-path}/internal/scaffold/**"
+            - "!${config-path}/internal/server/**"
+            - "!${config-path}/internal/state/**"
+            - "!${config-path}/internal/status/**"
+            - "!${config-path}/internal/upstream/**"
+            - "!${config-path}/internal/webhook/**"
+            - "!${config-path}/cmd/**"
+            - "!${config-path}/deploy/**"
+            - "!${config-path}/test/**"
+            - "!${config-path}/internal/app/**"
+            - "!${config-path}/internal/demo/**"
+            - "!${config-path}/internal/release/**"
+            - "!${config-path}/internal/testpeer/**"
+          allow:
+            - github.com/tagtide/tagtide/artifacts
+            - github.com/tagtide/tagtide/automation
+            - github.com/tagtide/tagtide/gitremote
+            - github.com/tagtide/tagtide/policy
+            - github.com/tagtide/tagtide/reason
+            - github.com/tagtide/tagtide/registry
+            - github.com/tagtide/tagtide/storage
+            - github.com/tagtide/tagtide/verify
+            - github.com/tagtide/tagtide/internal/git$
+            - github.com/tagtide/tagtide/internal/support
+            - github.com/tagtide/tagtide/internal/transport
           deny:
+            - &others {pkg: github.com/tagtide/tagtide/, desc: it is not on this layer's list in .golangci.yml}
             - {pkg: k8s.io/, desc: the domain knows no Kubernetes type}
             - {pkg: sigs.k8s.io/controller-runtime, desc: the domain knows no Kubernetes type}
-            - {pkg: github.com/tagtide/tagtide/api, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/objects, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/engine, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/credentials, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/status, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/choose, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/state, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/catalog, desc: imports never point up}
-        core:
+        # Objects and their records know only the domain.
+        model:
+          list-mode: lax
           files:
-            - "**/api/**"
-            - "**/internal/objects/**"
-            - "**/internal/engine/**"
-            - "**/internal/credentials/**"
-            - "**/internal/status/**"
-            - "**/internal/choose/**"
-            - "**/internal/state/**"
-            - "**/internal/catalog/**"
-            - "**/internal/controller/images/**"
-            - "**/internal/controller/sources/**"
-            - "**/internal/controller/commits/**"
-          deny:
-            - {pkg: github.com/tagtide/tagtide/internal/app, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/door/files, desc: the core knows no front door}
-            - {pkg: github.com/tagtide/tagtide/internal/door/kube, desc: the core knows no front door}
-            - {pkg: github.com/tagtide/tagtide/internal/server, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/webhook, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/notify, desc: imports never point up}
-            - {pkg: github.com/tagtide/tagtide/internal/dashboard, desc: imports never point up}
+            - "!$test"
+            - "${config-path}/api/**"
+            - "${config-path}/internal/objects/**"
+            - "${config-path}/internal/state/**"
+            - "${config-path}/internal/status/**"
+          allow:
+            - github.com/tagtide/tagtide/artifacts
+            - github.com/tagtide/tagtide/automation
+            - github.com/tagtide/tagtide/gitremote
+            - github.com/tagtide/tagtide/policy
+            - github.com/tagtide/tagtide/reason
+            - github.com/tagtide/tagtide/registry
+            - github.com/tagtide/tagtide/storage
+            - github.com/tagtide/tagtide/verify
+            - github.com/tagtide/tagtide/internal/git$
+            - github.com/tagtide/tagtide/internal/support
+            - github.com/tagtide/tagtide/internal/transport
+            - github.com/tagtide/tagtide/api
+            - github.com/tagtide/tagtide/internal/objects
+            - github.com/tagtide/tagtide/internal/state
+            - github.com/tagtide/tagtide/internal/status
+          deny: [*others]
+        # The core decides. It knows neither the engine nor a controller.
+        core:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/internal/catalog/**"
+            - "${config-path}/internal/choose/**"
+            - "${config-path}/internal/credentials/**"
+            - "${config-path}/internal/gitops/**"
+            - "${config-path}/internal/installation/**"
+            - "${config-path}/internal/ledger/**"
+            - "${config-path}/internal/plan/**"
+            - "${config-path}/internal/scaffold/**"
+            - "${config-path}/internal/upstream/**"
+          allow:
+            - github.com/tagtide/tagtide/artifacts
+            - github.com/tagtide/tagtide/automation
+            - github.com/tagtide/tagtide/gitremote
+            - github.com/tagtide/tagtide/policy
+            - github.com/tagtide/tagtide/reason
+            - github.com/tagtide/tagtide/registry
+            - github.com/tagtide/tagtide/storage
+            - github.com/tagtide/tagtide/verify
+            - github.com/tagtide/tagtide/internal/git$
+            - github.com/tagtide/tagtide/internal/support
+            - github.com/tagtide/tagtide/internal/transport
+            - github.com/tagtide/tagtide/api
+            - github.com/tagtide/tagtide/internal/objects
+            - github.com/tagtide/tagtide/internal/state
+            - github.com/tagtide/tagtide/internal/status
+            - github.com/tagtide/tagtide/internal/catalog
+            - github.com/tagtide/tagtide/internal/choose
+            - github.com/tagtide/tagtide/internal/credentials
+            - github.com/tagtide/tagtide/internal/gitops
+            - github.com/tagtide/tagtide/internal/ledger
+            - github.com/tagtide/tagtide/internal/plan
+            - github.com/tagtide/tagtide/internal/upstream
+          deny: [*others]
+        # The engine runs any kind, and knows nothing of what they do.
+        engine:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/internal/engine/**"
+          allow:
+            - github.com/tagtide/tagtide/reason
+            - github.com/tagtide/tagtide/internal/engine
+            - github.com/tagtide/tagtide/internal/objects
+            - github.com/tagtide/tagtide/internal/status
+            - github.com/tagtide/tagtide/internal/support
+          deny: [*others]
+        # Controllers take objects to the core and back. They know no door.
+        controllers:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/internal/controller/**"
+          allow:
+            - github.com/tagtide/tagtide/artifacts
+            - github.com/tagtide/tagtide/automation
+            - github.com/tagtide/tagtide/gitremote
+            - github.com/tagtide/tagtide/policy
+            - github.com/tagtide/tagtide/reason
+            - github.com/tagtide/tagtide/registry
+            - github.com/tagtide/tagtide/storage
+            - github.com/tagtide/tagtide/verify
+            - github.com/tagtide/tagtide/internal/git$
+            - github.com/tagtide/tagtide/internal/support
+            - github.com/tagtide/tagtide/internal/transport
+            - github.com/tagtide/tagtide/api
+            - github.com/tagtide/tagtide/internal/objects
+            - github.com/tagtide/tagtide/internal/state
+            - github.com/tagtide/tagtide/internal/status
+            - github.com/tagtide/tagtide/internal/catalog
+            - github.com/tagtide/tagtide/internal/choose
+            - github.com/tagtide/tagtide/internal/credentials
+            - github.com/tagtide/tagtide/internal/gitops
+            - github.com/tagtide/tagtide/internal/ledger
+            - github.com/tagtide/tagtide/internal/plan
+            - github.com/tagtide/tagtide/internal/upstream
+            - github.com/tagtide/tagtide/internal/engine
+            - github.com/tagtide/tagtide/internal/controller
+          deny: [*others]
+        # Doors and outlets know nothing of the app, or of each other but the server.
+        edges:
+          list-mode: lax
+          files:
+            - "!$test"
+            - "${config-path}/internal/check/**"
+            - "${config-path}/internal/dashboard/**"
+            - "${config-path}/internal/door/**"
+            - "${config-path}/internal/metrics/**"
+            - "${config-path}/internal/notify/**"
+            - "${config-path}/internal/server/**"
+            - "${config-path}/internal/webhook/**"
+          allow:
+            - github.com/tagtide/tagtide/artifacts
+            - github.com/tagtide/tagtide/automation
+            - github.com/tagtide/tagtide/gitremote
+            - github.com/tagtide/tagtide/policy
+            - github.com/tagtide/tagtide/reason
+            - github.com/tagtide/tagtide/registry
+            - github.com/tagtide/tagtide/storage
+            - github.com/tagtide/tagtide/verify
+            - github.com/tagtide/tagtide/internal/git$
+            - github.com/tagtide/tagtide/internal/support
+            - github.com/tagtide/tagtide/internal/transport
+            - github.com/tagtide/tagtide/api
+            - github.com/tagtide/tagtide/internal/objects
+            - github.com/tagtide/tagtide/internal/state
+            - github.com/tagtide/tagtide/internal/status
+            - github.com/tagtide/tagtide/internal/catalog
+            - github.com/tagtide/tagtide/internal/choose
+            - github.com/tagtide/tagtide/internal/credentials
+            - github.com/tagtide/tagtide/internal/gitops
+            - github.com/tagtide/tagtide/internal/ledger
+            - github.com/tagtide/tagtide/internal/plan
+            - github.com/tagtide/tagtide/internal/upstream
+            - github.com/tagtide/tagtide/internal/engine
+            - github.com/tagtide/tagtide/internal/controller
+            - github.com/tagtide/tagtide/internal/server
+          deny: [*others]
 formatters:
   enable: [gofmt, goimports]
 issues:

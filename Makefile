@@ -1,4 +1,4 @@
-.PHONY: build install test soak soak-short bench lint demo generate dist image FORCE
+.PHONY: build install test race soak soak-short bench lint demo generate dist image FORCE
 
 # Go fetches this toolchain by itself.
 export GOTOOLCHAIN = go1.27.3
@@ -18,6 +18,10 @@ install:
 
 test:
 	go test -count=1 -timeout 30m ./...
+
+# The packages' own tests, under the race detector. Those in test/ and deploy/ run other processes.
+race:
+	go test -race -count=1 -timeout 30m $$(go list ./... | grep -Ev '/tagtide/(test|deploy)(/|$$)')
 
 # BENCH picks benchmarks and contenders, as in BENCH='Cold/files'. FLUX_BIN adds Flux.
 # It runs a copy, as an installation does: Linux counts more of a file as resident

@@ -111,10 +111,20 @@ func TestMinimumAgeCountsAcrossRuns(t *testing.T) {
 func TestAPolicyWakesWhenATagComesOfAge(t *testing.T) {
 	onEachDoor(t, func(t *testing.T, door harness.Door) {
 		s := newShop(t)
-		door.Apply(t, "all", s.objects+harness.Object(objects.ImageGate, "soak", "minimumAge: 2s"))
+		demandAge := func(age time.Duration) {
+			door.Apply(t, "all", s.objects+harness.Object(objects.ImageGate, "soak", "minimumAge: %s", age))
+		}
+		demandAge(time.Hour)
 		started := time.Now()
-		harness.NewUser(t).Serve(t, door)
-		if s.await(t, "1.1.0"); time.Since(started) < 2*time.Second {
+		server := harness.NewUser(t).Serve(t, door)
+		server.AwaitReady(t, objects.ImageUpdateAutomation, "fleet", "")
+		s.expect(t, "main", "1.0.0")
+
+		// Nothing but its own timer wakes the policy when this age is reached.
+		age := (time.Since(started) + 3*time.Second).Round(time.Second)
+		demandAge(age)
+		s.await(t, "1.1.0")
+		if time.Since(started) < age {
 			t.Error("the tag was committed too young")
 		}
 	})

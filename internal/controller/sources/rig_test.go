@@ -34,7 +34,7 @@ import (
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/engine/enginetest"
 	"github.com/tagtide/tagtide/internal/objects"
-	"github.com/tagtide/tagtide/internal/server" //nolint:depguard // the tests read artifacts as consumers do
+	"github.com/tagtide/tagtide/internal/server"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/internal/transport"
