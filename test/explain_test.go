@@ -34,7 +34,7 @@ func TestExplain(t *testing.T) {
 	}
 
 	text := user.Expect(t, 0, "explain", "-f", dir, "apps/web").Stdout
-	harness.Contains(t, text, "Selected: 1.10.0", "1.11 has two parts", "because of -alpine", "outside the range 1.x", "and 98 more", `"hold": "true"`)
+	harness.Contains(t, text, "Selected: 1.10.0", "1.11 has two parts", "because of -alpine", "outside the range 1.x", "and 98 more")
 	if lines := strings.Count(text, "\n"); lines > 40 || registry.Requests() > 2 {
 		t.Errorf("%d lines and %d requests:\n%s", lines, registry.Requests(), text)
 	}

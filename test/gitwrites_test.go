@@ -231,9 +231,9 @@ func TestMarkersThatABumpPassedOverAreNotForgotten(t *testing.T) {
 
 	door.Apply(t, "api", harness.Image(s.registry.Host, "api", "1.x"))
 	harness.AwaitFile(t, s.repo, "main", "api.yaml", "api:1.1.0")
-	s.repo.Commit(t, "main", "Revert", map[string]string{"api.yaml": harness.Marked(s.registry.Host, "api", "1.0.0")})
+	s.repo.Commit(t, "main", "Deploy api again", map[string]string{"new.yaml": harness.Marked(s.registry.Host, "api", "1.0.0")})
 	release("1.4.0")
-	harness.AwaitFile(t, s.repo, "main", "api.yaml", "api:1.1.0")
+	harness.AwaitFile(t, s.repo, "main", "new.yaml", "api:1.1.0")
 }
 
 func TestAPullRequestFollowsAnImageToAnotherRegistry(t *testing.T) {
