@@ -231,6 +231,11 @@ linters:
             - github.com/tagtide/tagtide/internal/controller
             - github.com/tagtide/tagtide/internal/server
           deny: [*others]
+  exclusions:
+    rules:
+      # It is the only version of Alert and Provider that clusters before Flux 2.10 serve.
+      - linters: [staticcheck]
+        text: notification-controller/api/v1beta3 is deprecated
 formatters:
   enable: [gofmt, goimports]
 issues:

@@ -63,7 +63,7 @@ func (l *tagList) readAll(ctx context.Context) error {
 		if err := l.visit(next); err != nil {
 			return err
 		}
-		resp, err = l.remote.get(ctx, next)
+		resp, err = l.remote.get(ctx, next) //nolint:bodyclose // the next round reads and closes it
 		if err != nil {
 			return err
 		}

@@ -69,7 +69,7 @@ func TestAnIDWithoutALoginNeedsNoSalt(t *testing.T) {
 func TestReplicasAgreeOnAStoresSalt(t *testing.T) {
 	open := func(dir string, o storage.Options) *storage.Store {
 		store := ok(storage.Open(t.Context(), dir, o))
-		t.Cleanup(func() { store.Close() })
+		t.Cleanup(func() { _ = store.Close() })
 		return store
 	}
 	dir, salts := t.TempDir(), make([]string, 4)

@@ -110,7 +110,7 @@ func TestTheFirstKeylessSignerIsKept(t *testing.T) {
 // editRecord rewrites an object's record in the store, and returns the result.
 func (r *rig) editRecord(obj objects.Object, edit func(string) string) string {
 	store := must(storage.Open(r.t.Context(), r.location, storage.Options{}))
-	defer store.Close()
+	defer func() { _ = store.Close() }()
 	key := state.StoreKey(objects.KeyOf(obj), "artifacts")
 	record := must(store.Get(r.t.Context(), key))
 	record.Data = []byte(edit(string(record.Data)))

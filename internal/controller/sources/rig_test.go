@@ -99,7 +99,7 @@ func newRig(t testing.TB, settings ...setting) *rig {
 	options.Engine, options.AdvertiseURL = r.engine, r.server.URL()
 	options.Credentials = credentials.New(credentials.Options{Pool: transport.NewPool(transport.Options{Patience: 20 * time.Second})})
 	r.upstreams = upstream.New(upstream.Options{Waker: controller.Waker{Engine: r.engine}, GitDir: t.TempDir()})
-	t.Cleanup(func() { r.upstreams.Close() })
+	t.Cleanup(func() { _ = r.upstreams.Close() })
 	options.Upstreams = r.upstreams
 	r.Controller = must(sources.New(options))
 	maps.Copy(handlers, r.Handlers())

@@ -47,7 +47,8 @@ func (d *Door) watch(ctx context.Context, first, reload func()) error {
 			if !d.inputs.Affects(event.Name, event.Has(fsnotify.Create)) {
 				continue
 			}
-		case <-watcher.Errors: // Events were lost.
+		case lost := <-watcher.Errors:
+			d.log.Debug("changes to files may have been missed, so all are read again", "error", lost)
 		case <-timer.C:
 			reload()
 			deadline = time.Time{}
