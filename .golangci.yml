@@ -24,6 +24,7 @@ linters:
         - (*os.Root).Close
         - (net.Conn).Close
         - (net.Listener).Close
+        - (*github.com/tagtide/tagtide/internal/git.objectStream).Close
         - fmt.Fprint
         - fmt.Fprintf
         - fmt.Fprintln
