@@ -40,12 +40,13 @@ func TestAWebhookStormIsCoalesced(t *testing.T) {
 	unlisted.Store(announced, true)
 	s.registry.Seed(t, "team/web", announced)
 	catchUp := func() {
-		for _, object := range [][]string{{"imagerepository", "web"}, {"imagepolicy", "web"}, {"imageupdateautomation", "fleet"}} {
-			user.Expect(t, 0, "reconcile", "--server", server.URL(), object[0], "apps/"+object[1])
-		}
+		user.Expect(t, 0, "reconcile", "--server", server.URL(), "imagerepository", "apps/web")
+		user.Expect(t, 0, "reconcile", "--server", server.URL(), "imagepolicy", "apps/web")
+		user.Expect(t, 0, "reconcile", "--server", server.URL(), "imageupdateautomation", "apps/fleet")
 	}
 	for _, authorization := range []string{"", "Bearer wrong"} {
-		event := fmt.Sprintf(`{"events":[{"action":"push","target":{"repository":"team/web","tag":%q},"request":{"host":%q}}]}`,
+		event := fmt.Sprintf(
+			`{"events":[{"action":"push","target":{"repository":"team/web","tag":%q},"request":{"host":%q}}]}`,
 			announced, s.registry.Host)
 		request, err := http.NewRequest(http.MethodPost, server.HookURL(), strings.NewReader(event))
 		if err != nil {
@@ -102,7 +103,8 @@ func TestABusyWriterLosesNoCommit(t *testing.T) {
 	s.await(t, "1.1.0")
 
 	work := s.repo.Work(t, "main")
-	writer := user.Command("sh", "-ec", fmt.Sprintf(`git config user.name Person; git config user.email person@example.com
+	writer := user.Command("sh", "-ec", fmt.Sprintf(`git config user.name Person
+		git config user.email person@example.com
 		for i in $(seq %d); do
 			echo $i > notes-$i; git add .; git commit -qm "Note $i"
 			until git push -q origin HEAD:main; do git pull -q --rebase origin main; done
@@ -124,7 +126,8 @@ func TestABusyWriterLosesNoCommit(t *testing.T) {
 		return strings.Count(s.repo.Git(t, "grep", "-h", "imagepolicy", "main"), ":1.1.0 ") == images+1
 	})
 	t.Logf("the last bump was in %v after both had stopped", time.Since(stopped))
-	if notes := s.repo.Git(t, "rev-list", "--count", "--author=Person", "--grep=^Note", "main"); notes != fmt.Sprint(commits) {
+	notes := s.repo.Git(t, "rev-list", "--count", "--author=Person", "--grep=^Note", "main")
+	if notes != fmt.Sprint(commits) {
 		t.Errorf("%s of the person's %d commits are on main", notes, commits)
 	}
 	s.repo.Git(t, "fsck", "--strict")
@@ -148,7 +151,8 @@ func TestAGitServerThatHangsDelaysNoOther(t *testing.T) {
 		}
 	}()
 	s, door := newShop(t), harness.NewFiles(t)
-	door.Apply(t, "shop", s.objects+strings.Replace(harness.Automation("a-hang", "http://"+listener.Addr().String()+"/fleet", ""), "interval:", "timeout: 50m, interval:", 1))
+	door.Apply(t, "shop", s.objects+strings.Replace(harness.Automation("a-hang",
+		"http://"+listener.Addr().String()+"/fleet", ""), "interval:", "timeout: 50m, interval:", 1))
 
 	server := harness.NewUser(t).Serve(t, door)
 	s.await(t, "1.1.0")
@@ -181,9 +185,11 @@ func TestSignedCommitsAndAlerts(t *testing.T) {
 	} {
 		t.Run(kind, func(t *testing.T) {
 			s, user := newShop(t), harness.NewUser(t)
-			text := strings.Replace(s.objects, "commit: {", "commit: {signingKey: {type: "+kind+", secretRef: {name: signing}}, ", 1) +
+			text := strings.Replace(s.objects, "commit: {",
+				"commit: {signingKey: {type: "+kind+", secretRef: {name: signing}}, ", 1) +
 				harness.Object(objects.Provider, "ops", "type: generic, address: %q", receiver.URL) +
-				harness.Object(objects.Alert, "ops", "providerRef: {name: ops}, eventSources: [{kind: ImageUpdateAutomation, name: '*'}]")
+				harness.Object(objects.Alert, "ops",
+					"providerRef: {name: ops}, eventSources: [{kind: ImageUpdateAutomation, name: '*'}]")
 
 			// A signing key never falls back on the user's own.
 			harness.Contains(t, user.Expect(t, 1, "run", "-f", objectsIn(t, text)).Stderr, "signing")

@@ -59,7 +59,8 @@ func onGitea(t *testing.T, gitea *testpeer.Gitea) reviewedRepo {
 		merge: func(number int) {
 			// Gitea refuses a merge while it is still looking for conflicts.
 			testpeer.Eventually(t, "the merge", func() bool {
-				request, err := http.NewRequest(http.MethodPost, fmt.Sprint(gitea.URL, "/api/v1", api, "/", number, "/merge"), strings.NewReader(`{"Do": "squash"}`))
+				request, err := http.NewRequest(http.MethodPost, fmt.Sprint(gitea.URL,
+					"/api/v1", api, "/", number, "/merge"), strings.NewReader(`{"Do": "squash"}`))
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -107,7 +108,8 @@ func onHosted(t *testing.T, provider forge.Provider) reviewedRepo {
 		},
 		decline: func(number int) { end(number, "closed") },
 		merge: func(number int) {
-			head, refs := end(number, "merged"), map[forge.Provider]string{forge.GitHub: "refs/pull/", forge.GitLab: "refs/merge-requests/"}
+			head := end(number, "merged")
+			refs := map[forge.Provider]string{forge.GitHub: "refs/pull/", forge.GitLab: "refs/merge-requests/"}
 			repo.Git(t, "update-ref", fmt.Sprint(refs[provider], number, "/head"), head)
 			tree := repo.Git(t, "merge-tree", "--write-tree", "main", head)
 			repo.Git(t, "update-ref", "refs/heads/main", repo.Git(t, "commit-tree", "-m", "Squash", "-p", "main", tree))
@@ -121,7 +123,8 @@ func (r reviewedRepo) with(t *testing.T, files map[string]string) reviewedRepo {
 }
 
 func (r reviewedRepo) template(more string) string {
-	return harness.Object(objects.PullRequestTemplate, "fleet", "automationRef: {name: fleet}, provider: %s, secretRef: {name: forge}, %s", r.provider, more)
+	return harness.Object(objects.PullRequestTemplate, "fleet",
+		"automationRef: {name: fleet}, provider: %s, secretRef: {name: forge}, %s", r.provider, more)
 }
 
 // list returns "number state title" for each pull request.

@@ -11,7 +11,8 @@ import (
 )
 
 func TestATenantsStatusAndEventsTellNothingOfAnother(t *testing.T) {
-	for name, flags := range map[string][]string{"apart": nil, "across namespaces": {"--allow-cross-namespace-markers"}} {
+	settings := map[string][]string{"apart": nil, "across namespaces": {"--allow-cross-namespace-markers"}}
+	for name, flags := range settings {
 		t.Run(name, func(t *testing.T) {
 			s, cluster := newShop(t), harness.NewCluster(t)
 			marker := func(policy string) string { return fmt.Sprintf("tag: 1.0.0 # {\"$imagepolicy\": %q}\n", policy) }
@@ -23,7 +24,8 @@ func TestATenantsStatusAndEventsTellNothingOfAnother(t *testing.T) {
 				"stray.yaml":        marker("bank:ledger:tag"),
 			})
 			bank := harness.Image(s.registry.Host, "ledger", "1.x") +
-				strings.Replace(harness.Automation("teller", s.repo.URL, ""), "git: {", "update: {path: vault}, git: {", 1)
+				strings.Replace(harness.Automation("teller", s.repo.URL, ""),
+					"git: {", "update: {path: vault}, git: {", 1)
 			cluster.Create(t, harness.NamespaceObject("bank", "")+inNamespace("bank", bank)+s.objects)
 			harness.NewUser(t).Serve(t, cluster, flags...)
 			s.await(t, "1.1.0")
@@ -83,9 +85,11 @@ func TestAMessageTemplatePastItsBoundsFailsAlone(t *testing.T) {
 			other := s.git.Repo(t, "other")
 			greedy := strings.Replace(harness.Automation("greedy", other.URL, ""),
 				"commit: {", fmt.Sprintf("commit: {messageTemplate: %q, ", template), 1)
-			other.Commit(t, "main", "Deploy", map[string]string{"web.yaml": harness.Marked(s.registry.Host, "web", "1.0.0")})
+			other.Commit(t, "main", "Deploy",
+				map[string]string{"web.yaml": harness.Marked(s.registry.Host, "web", "1.0.0")})
 
-			out := harness.NewUser(t).Expect(t, 1, "run", "-f", objectsIn(t, s.objects+greedy), "--controllers", "images")
+			out := harness.NewUser(t).Expect(t, 1, "run", "-f",
+				objectsIn(t, s.objects+greedy), "--controllers", "images")
 			harness.Contains(t, out.Stderr, "apps/greedy", "git.commit.messageTemplate", "past the limit")
 			s.expect(t, "main", "1.1.0")
 			if commits := other.Count(t, "main"); commits != 1 {

@@ -22,10 +22,13 @@ func TestPullRequests(t *testing.T) {
 	t.Run("opened updated merged", func(t *testing.T) {
 		onEachDoor(t, func(t *testing.T, door harness.Door) {
 			server := harness.NewServer(t)
-			registry := testpeer.StartRegistry(t, testpeer.RegistryOptions{NotifyURL: server.HookURL(), NotifyToken: harness.HookToken})
+			registry := testpeer.StartRegistry(t,
+				testpeer.RegistryOptions{NotifyURL: server.HookURL(), NotifyToken: harness.HookToken})
 			registry.Seed(t, "team/web", "1.0.0")
-			repo := onGitea(t, gitea).with(t, map[string]string{"web.yaml": harness.Marked(registry.Host, "web", "1.0.0")})
-			door.Apply(t, "all", repo.objects+harness.Image(registry.Host, "web", "1.x")+repo.template("labels: [dependencies]"))
+			repo := onGitea(t, gitea).with(t,
+				map[string]string{"web.yaml": harness.Marked(registry.Host, "web", "1.0.0")})
+			door.Apply(t, "all",
+				repo.objects+harness.Image(registry.Host, "web", "1.x")+repo.template("labels: [dependencies]"))
 			user := harness.NewUser(t)
 			server.Start(t, user, door)
 			server.AwaitReady(t, objects.PullRequestTemplate, "fleet", "open pull requests: 0")
@@ -34,10 +37,12 @@ func TestPullRequests(t *testing.T) {
 				registry.Seed(t, "team/web", tag)
 				testpeer.Eventually(t, "the pull request proposes "+tag, func() bool {
 					// Gitea writes the title, the body and the labels one after the other.
-					return repo.list() == "1 open Update web to "+tag && strings.Contains(repo.get(t, 1).Body, tag) && len(repo.get(t, 1).Labels) == 1
+					return repo.list() == "1 open Update web to "+tag &&
+						strings.Contains(repo.get(t, 1).Body, tag) && len(repo.get(t, 1).Labels) == 1
 				})
 			}
-			harness.Contains(t, repo.get(t, 1).Body, "| Old | New | Digest | Signer | Age |", "web:1.0.0`", "web:1.2.0`")
+			harness.Contains(t, repo.get(t, 1).Body, "| Old | New | Digest | Signer | Age |",
+				"web:1.0.0`", "web:1.2.0`")
 			if commits := repo.Count(t, "main.."+pullBranch); commits != 1 {
 				t.Errorf("the branch has %d commits, want one", commits)
 			}
@@ -45,8 +50,9 @@ func TestPullRequests(t *testing.T) {
 
 			repo.merge(1)
 			user.Expect(t, 0, "reconcile", "--server", server.URL(), "imageupdateautomation", "apps/fleet")
-			template := server.AwaitReady(t, objects.PullRequestTemplate, "fleet", "open pull requests: 0").(*v1alpha1.PullRequestTemplate)
-			if prs := template.Status.PullRequests; len(prs) != 1 || prs[0].State != "merged" || repo.Head(t, pullBranch) != "" {
+			template := server.AwaitReady(t, objects.PullRequestTemplate, "fleet", "open pull requests: 0")
+			prs := template.(*v1alpha1.PullRequestTemplate).Status.PullRequests
+			if len(prs) != 1 || prs[0].State != "merged" || repo.Head(t, pullBranch) != "" {
 				t.Errorf("after the merge: %+v, branch at %q", prs, repo.Head(t, pullBranch))
 			}
 			harness.Contains(t, repo.File(t, "main", "web.yaml"), "web:1.2.0")
@@ -54,7 +60,9 @@ func TestPullRequests(t *testing.T) {
 		})
 	})
 
-	t.Run("gitea", func(t *testing.T) { testLifeCycle(t, func(t *testing.T) reviewedRepo { return onGitea(t, gitea) }) })
+	t.Run("gitea", func(t *testing.T) {
+		testLifeCycle(t, func(t *testing.T) reviewedRepo { return onGitea(t, gitea) })
+	})
 }
 
 func TestPullRequestsOnHostedForges(t *testing.T) {
@@ -120,9 +128,11 @@ func testLifeCycle(t *testing.T, newRepo func(*testing.T) reviewedRepo) {
 	})
 
 	t.Run("rebuilt on a conflict until a person pushes", func(t *testing.T) {
-		repo, run := start(t, `title: "chore: {{range .Changed.Changes}}{{.Setter}}{{end}}", body: "For {{.AutomationObject}}."`)
+		repo, run := start(t,
+			`title: "chore: {{range .Changed.Changes}}{{.Setter}}{{end}}", body: "For {{.AutomationObject}}."`)
 		run(0, web("1.1.x"))
-		base := repo.Commit(t, "main", "Reword", map[string]string{"web.yaml": "# front end\n" + harness.Marked(registry.Host, "web", "1.0.0")})
+		base := repo.Commit(t, "main", "Reword",
+			map[string]string{"web.yaml": "# front end\n" + harness.Marked(registry.Host, "web", "1.0.0")})
 		run(0, web("1.1.x"))
 		if parent := repo.Head(t, pullBranch+"^"); parent != base {
 			t.Errorf("the branch is built on %s, not on %s", parent, base)
@@ -175,7 +185,8 @@ func testLifeCycle(t *testing.T, newRepo func(*testing.T) reviewedRepo) {
 
 	t.Run("a refused token changes nothing", func(t *testing.T) {
 		repo, _ := start(t, "")
-		text := repo.objects + harness.Secret("wrong", "token", "hunter2") + strings.Replace(repo.template(""), "name: forge", "name: wrong", 1) + api
+		text := repo.objects + harness.Secret("wrong", "token", "hunter2") +
+			strings.Replace(repo.template(""), "name: forge", "name: wrong", 1) + api
 		out := repo.user.Expect(t, 1, "run", "-f", objectsIn(t, text), "--controllers", "images")
 		harness.Contains(t, out.Stderr, "401 Unauthorized", "check that the token is valid")
 		harness.Contains(t, out.Stdout, "1.1.0 has no pull request yet")
@@ -260,7 +271,8 @@ func TestARateLimitDelaysTheLabelsOfAPullRequest(t *testing.T) {
 	}
 	door := harness.NewFiles(t)
 	door.Apply(t, "all", repo.objects+repo.template("labels: [dependencies]")+web)
-	repo.user.Serve(t, door, "--controllers", "images").AwaitReady(t, objects.PullRequestTemplate, "fleet", "open pull requests: 1")
+	repo.user.Serve(t, door, "--controllers", "images").
+		AwaitReady(t, objects.PullRequestTemplate, "fleet", "open pull requests: 1")
 	if got := fmt.Sprint(repo.get(t, 1).Labels); got != "[{dependencies}]" {
 		t.Errorf("the labels are %s", got)
 	}
@@ -268,7 +280,8 @@ func TestARateLimitDelaysTheLabelsOfAPullRequest(t *testing.T) {
 
 func TestTwoAutomationsDoNotShareAPullRequest(t *testing.T) {
 	repo, web, _ := shopOnHosted(t)
-	repo.Commit(t, "main", "Deploy a twin", map[string]string{"twin.yaml": `tag: 1.0.0 # {"$imagepolicy": "twin:web:tag"}`})
+	repo.Commit(t, "main", "Deploy a twin",
+		map[string]string{"twin.yaml": `tag: 1.0.0 # {"$imagepolicy": "twin:web:tag"}`})
 	first := repo.objects + repo.template("") + web
 	repo.user.Expect(t, 0, "run", "-f", objectsIn(t, first), "--controllers", "images")
 	twin := strings.ReplaceAll(first, "namespace: "+harness.Namespace, "namespace: twin")

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -109,6 +110,13 @@ func TestALoweredValueSticksHoweverItCameToTheBranch(t *testing.T) {
 				write(git, dir, "notes.txt", "A colleague's work.\n")
 				git("pull", "--quiet", "--no-rebase", "--no-edit")
 			},
+			"long-ago": func(git git, dir, file string) {
+				write(git, dir, file, old)
+				for i := range 40 {
+					harness.WriteFiles(s.t, dir, map[string]string{file: fmt.Sprintf("%sreplicas: %d\n", old, i)})
+					git("commit", "--quiet", "--all", "-m", "Scale")
+				}
+			},
 			"windows": func(git git, dir, file string) {
 				write(git, dir, file, "\uFEFF"+strings.ReplaceAll(old, "\n", "\r\n"))
 			},
@@ -164,8 +172,10 @@ func TestACommitWithTheAutomationsAddressIsNoPersonsUnlessItWasAmended(t *testin
 
 		s.release("web", "1.2.0")
 		s.runTo("1.2.0")
+		s.registry.Delete(s.t, "team/web", "1.2.0")
+		s.run()
 		lower("1.0.0", "--amend", "--no-edit")
-		s.runTo("1.0.0", "took 1.2.0 out")
+		s.runTo("1.0.0", "took 1.1.0 out")
 	})
 }
 
@@ -216,7 +226,8 @@ func TestAVersionThatIsGoneUpstreamStaysAndRaisesAnAlarm(t *testing.T) {
 		s.registry.Delete(s.t, "team/web", "1.1.0")
 		s.runTo("1.1.0", alarm, "web.yaml:1")
 		if s.mode == inCluster {
-			automation := s.cluster.AwaitCondition(s.t, objects.ImageUpdateAutomation, "fleet", "GoneUpstream", true, alarm)
+			automation := s.cluster.AwaitCondition(s.t, objects.ImageUpdateAutomation,
+				"fleet", "GoneUpstream", true, alarm)
 			awaitEvent(s.t, s.cluster, automation, "Warning GoneUpstream web.yaml:1")
 			awaitMetric(s.t, s.server, `tagtide_gone_values{name="fleet",namespace="apps"} 1`)
 		}
@@ -241,8 +252,9 @@ func TestAPersonsHigherVersionStays(t *testing.T) {
 		s.release("web", "1.1.0", "1.1.1-hotfix")
 		upstream := harness.Marked("registry.example", "web", "1.5.0")
 		s.commit(map[string]string{
-			"web.yaml": s.web("1.1.1-hotfix"), "unpublished.yaml": s.web("1.1.1-fix.2"), "candidate.yaml": s.web("1.1.0-rc.1"),
-			"upstream.yaml": upstream,
+			"web.yaml": s.web("1.1.1-hotfix"), "unpublished.yaml": s.web("1.1.1-fix.2"),
+			"candidate.yaml": s.web("1.1.0-rc.1"),
+			"upstream.yaml":  upstream,
 		})
 		s.runTo("1.1.1-hotfix", "hot fix")
 		s.expect("unpublished.yaml", "1.1.1-fix.2")
@@ -262,7 +274,8 @@ func TestADescendingOrderLowersNothing(t *testing.T) {
 		s.release("web", "7-alpine", "9-alpine")
 		s.deploy("web.yaml", "9-alpine")
 		for _, order := range []string{"alphabetical", "numerical"} {
-			s.rules = s.policy(`filterTags: {pattern: '^(\d+)-alpine$', extract: $1}, policy: {` + order + `: {order: desc}}`)
+			s.rules = s.policy(`filterTags: {pattern: '^(\d+)-alpine$', extract: $1}, policy: {` +
+				order + `: {order: desc}}`)
 			s.runTo("9-alpine", "would lower 9-alpine to 7-alpine")
 			checked := s.repo.user.Try(s.t, "check", objectsIn(s.t, s.rules))
 			harness.Contains(s.t, checked.String(), "set order: asc")

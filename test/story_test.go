@@ -205,17 +205,20 @@ func (s *story) tryInCluster(all string) (said string, succeeded bool) {
 		s.server = s.repo.user.Serve(s.t, s.cluster)
 	}
 	applied := s.awaitObjects()
-	for _, kind := range []objects.Kind{objects.ImageRepository, objects.ImagePolicy, objects.ImageUpdateAutomation} {
+	for _, kind := range []objects.Kind{
+		objects.ImageRepository, objects.ImagePolicy, objects.ChartPolicy, objects.ImageUpdateAutomation,
+	} {
 		for _, key := range applied {
 			if key.Kind == kind {
 				s.reconcile(kind, key.Name)
 			}
 		}
 	}
-	automation := s.server.Await(s.t, objects.ImageUpdateAutomation, "fleet", "is at rest", func(obj objects.Object) bool {
+	isAtRest := func(obj objects.Object) bool {
 		ready := status.Get(obj, "Ready")
 		return ready != nil && ready.Status != metav1.ConditionUnknown
-	})
+	}
+	automation := s.server.Await(s.t, objects.ImageUpdateAutomation, "fleet", "is at rest", isAtRest)
 	for _, c := range *objects.Common(automation).Conditions {
 		said += c.Type + ": " + c.Message + "\n"
 	}

@@ -46,7 +46,8 @@ func (s *story) expectProposal(number int, values ...string) {
 			s.t.Fatalf("want %v, got %v in:\n%s", values, found, text)
 		}
 	}
-	if want := "Update " + strings.ReplaceAll(strings.Join(slices.Compact(values), ", "), ":", " to "); pr.Title != want {
+	want := "Update " + strings.ReplaceAll(strings.Join(slices.Compact(values), ", "), ":", " to ")
+	if pr.Title != want {
 		s.t.Fatalf("the title is %q, want %q", pr.Title, want)
 	}
 }
@@ -142,7 +143,8 @@ func TestPullRequestsAreKeptUpWithNoStore(t *testing.T) {
 		s.run()
 		s.expectOnTopOfMain()
 
-		s.commit(map[string]string{"web.yaml": s.web("1.1.0"), "api.yaml": harness.Marked(s.registry.Host, "api", "1.1.0")})
+		s.commit(map[string]string{"web.yaml": s.web("1.1.0"),
+			"api.yaml": harness.Marked(s.registry.Host, "api", "1.1.0")})
 		s.run()
 		s.repo.expect(s.t, "1 closed Update api to 1.1.0, web to 1.1.0")
 		s.expectNoBranches()
@@ -221,8 +223,10 @@ func TestAnotherClustersPullRequestIsLeftAlone(t *testing.T) {
 	marked := repo.File(t, "main", "apps.yaml")
 	repo.Commit(t, "main", "Add clusters", map[string]string{"staging/apps.yaml": marked, "prod/apps.yaml": marked})
 	run := func(folder, branch string) {
-		automation := strings.Replace(repo.objects, "git: {", "update: {path: "+folder+"}, git: {push: {branch: "+branch+"}, ", 1)
-		harness.NewUser(t).Expect(t, 0, "run", "-f", objectsIn(t, automation+repo.template("")+web), "--controllers", "images")
+		automation := strings.Replace(repo.objects, "git: {",
+			"update: {path: "+folder+"}, git: {push: {branch: "+branch+"}, ", 1)
+		harness.NewUser(t).Expect(t, 0, "run", "-f",
+			objectsIn(t, automation+repo.template("")+web), "--controllers", "images")
 	}
 	run("prod", "bumps-prod")
 	run("staging", "bumps")
@@ -230,4 +234,24 @@ func TestAnotherClustersPullRequestIsLeftAlone(t *testing.T) {
 	if repo.Head(t, "bumps-prod") == "" {
 		t.Error("the other cluster's branch was deleted")
 	}
+}
+
+func TestAPullRequestThatWasMergedWithAMergeCommitIsRevertedForGood(t *testing.T) {
+	inEachMode(t, func(s *story) {
+		s.proposeBoth()
+		s.commit(map[string]string{"notes.txt": "Other work.\n"})
+		revert := s.inClone(func(git func(...string) string, _ string) {
+			git("merge", "--quiet", "--no-ff", "--no-edit", "origin/"+pullBranch)
+			git("revert", "--no-edit", "--mainline", "1", "HEAD")
+		})
+		s.repo.fake.Lock()
+		s.repo.fake.Pulls[0].State = "merged"
+		s.repo.fake.Unlock()
+		s.runTo("1.0.0", revert[:7])
+		s.expectNoBranches()
+
+		s.release("api", "1.2.0")
+		s.run()
+		s.expectProposal(2, "api:1.2.0")
+	})
 }

@@ -120,7 +120,7 @@ func isText(data []byte) bool {
 // parse fills f from its text.
 func (t *tree) parse(f *file, data []byte, scope kindScope) {
 	f.size = len(data)
-	p := fileParser{tree: t, scope: scope, mentionsUs: bytes.Contains(data, []byte(ownGroup))}
+	p := fileParser{tree: t, scope: scope, mentionsUs: t.allOurs || bytes.Contains(data, []byte(ownGroup))}
 	if !isText(data) {
 		f.failWhole(reason.New(reason.ObjectsUnreadable, "is not text").WithFix("restore it, or %s", saveAsText))
 	}
@@ -220,7 +220,7 @@ func (p fileParser) add(f *file, d document, node *yaml.Node) {
 		}
 		return
 	}
-	if apiVersion == "" && yamltext.Get(node, "metadata") == nil {
+	if apiVersion == "" && yamltext.Get(node, "metadata") == nil && !p.tree.allOurs {
 		kind = "" // A reference to an object, as a list of sources has them.
 	}
 	d.Origin = objects.Origin{File: f.name, Line: node.Line}

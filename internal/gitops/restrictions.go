@@ -9,10 +9,10 @@ import (
 	"github.com/tagtide/tagtide/internal/objects"
 )
 
-// Restrictions returns the objects in one file that keep versions out of Git, as they
-// are written. An error means that the file may hold more of them.
+// Restrictions returns the objects that keep versions out of Git, as they are written in
+// a file of tagtide's own folder. An error means that the file may hold more of them.
 func Restrictions(ctx context.Context, name string, data []byte, namespace string) ([]objects.Entry, error) {
-	t := &tree{Options: &Options{Namespace: namespace}, ctx: ctx, given: name}
+	t := &tree{Options: &Options{Namespace: namespace}, ctx: ctx, given: name, allOurs: true}
 	f := &file{path: name, name: name}
 	t.parse(f, asText(data), loadedKinds)
 

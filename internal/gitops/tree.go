@@ -26,6 +26,8 @@ type tree struct {
 	// given is the path as the user wrote it, and top is where that leads: a
 	// folder, a file, or "" for a stream.
 	given, top string
+	// allOurs says that each file is meant for tagtide, whether or not it says so.
+	allOurs bool
 	// root is what Flux Kustomizations' paths start from.
 	root string
 	// checkout is the Git work tree around top, if any. Builds do not leave it.

@@ -2,6 +2,7 @@ package commits
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"path"
 	"slices"
@@ -33,6 +34,7 @@ type branchBlocks struct {
 type blockFile struct {
 	path    string
 	content git.Hash
+	isLink  bool
 }
 
 // read brings b up to a commit, and reports whether Blocks that it had read have changed.
@@ -86,9 +88,9 @@ func manifestsIn(ctx context.Context, repo *git.Repo, tree git.Hash) ([]blockFil
 	var files []blockFile
 	var contents []git.Hash
 	for _, d := range all {
-		isRegular := d.NewMode == filemode.Regular || d.NewMode == filemode.Executable
-		if isRegular && slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(d.Path)) {
-			files = append(files, blockFile{ownFolder + "/" + d.Path, d.New})
+		isLink := d.NewMode == filemode.Symlink
+		if d.NewMode.IsFile() && slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(d.Path)) {
+			files = append(files, blockFile{ownFolder + "/" + d.Path, d.New, isLink})
 			contents = append(contents, d.New)
 		}
 	}
@@ -97,6 +99,9 @@ func manifestsIn(ctx context.Context, repo *git.Repo, tree git.Hash) ([]blockFil
 
 func blocksIn(ctx context.Context, repo *git.Repo, file blockFile, namespace string) (plan.Blocks, error) {
 	unreadable := func(err error) plan.Blocks { return plan.Blocks{{Name: file.path, Namespace: namespace, Err: err}} }
+	if file.isLink {
+		return unreadable(errors.New("it is a symbolic link; put the file itself there")), nil
+	}
 	content, size, err := repo.Blob(file.content)
 	if err != nil {
 		return nil, err

@@ -239,7 +239,8 @@ func (b *bump) beforePush(_ context.Context, result automation.Result) error {
 }
 
 func changedDuringRun(what string) error {
-	return status.Pending(autov1.UpdateFailedReason, fmt.Errorf("%s changed during the run, so nothing was pushed", what))
+	return status.Pending(autov1.UpdateFailedReason,
+		fmt.Errorf("%s changed during the run, so nothing was pushed", what))
 }
 
 // confirm asks the user. That takes time, so the gates are asked again afterwards.

@@ -24,11 +24,17 @@ func TestAJobAndATemplateMustFitTogether(t *testing.T) {
 	}{
 		"default branch": {job: automation.Job{Checkout: main}, branch: "tagtide/fleet"},
 		"given branch":   {job: automation.Job{Checkout: main, PushBranch: "bumps"}, branch: "bumps"},
-		"full name":      {job: automation.Job{Checkout: gitremote.Ref{Name: "refs/heads/main"}}, branch: "tagtide/fleet"},
-		"a tag":          {job: automation.Job{Checkout: gitremote.Ref{Tag: "v1"}}, refusal: "needs a branch to merge into"},
+		"full name": {
+			job: automation.Job{Checkout: gitremote.Ref{Name: "refs/heads/main"}}, branch: "tagtide/fleet",
+		},
+		"a tag": {
+			job: automation.Job{Checkout: gitremote.Ref{Tag: "v1"}}, refusal: "needs a branch to merge into",
+		},
 		"into itself":    {job: automation.Job{Checkout: main, PushBranch: "main"}, refusal: "a branch other than"},
 		"a broken title": {job: automation.Job{Checkout: main}, spec: spec{Title: "{{"}, refusal: "spec.title"},
-		"a broken body":  {job: automation.Job{Checkout: main}, spec: spec{Body: "{{ nothing }}"}, refusal: "spec.body"},
+		"a broken body": {
+			job: automation.Job{Checkout: main}, spec: spec{Body: "{{ nothing }}"}, refusal: "spec.body",
+		},
 		"many to one ref": {
 			job: automation.Job{Checkout: main, Refspec: "HEAD:refs/for/main"}, spec: spec{PerPolicy: true},
 			refusal: "remove either",

@@ -108,7 +108,8 @@ func TestTheTextTellsOfWhatAPersonHasPushed(t *testing.T) {
 			}
 		}
 		// To close it declines only what tagtide has proposed.
-		if got, want := stampOf(body).Versions, []Version{{Policy: policyOf("web"), Tag: "1.1.0"}}; !slices.Equal(got, want) {
+		want := []Version{{Policy: policyOf("web"), Tag: "1.1.0"}}
+		if got := stampOf(body).Versions; !slices.Equal(got, want) {
 			w.t.Errorf("the stamp has %v, want %v", got, want)
 		}
 
@@ -179,7 +180,8 @@ func TestOthersBranchesAndPullRequestsAreLeftAlone(t *testing.T) {
 	withAndWithoutMemory(t, func(w *world) {
 		// Automations of the same name: one for other files, and one for another base.
 		w.branches["bumps-prod"] = Branch{Changes: []ledger.Change{changeOf("elsewhere/web.yaml", "web", "1.1.0")}}
-		w.add(forge.Proposal{Head: "bumps-prod", Title: "Twin", Body: stamp{Automation: w.settings.Automation}.on("")}, Open)
+		sameName := stamp{Automation: w.settings.Automation}
+		w.add(forge.Proposal{Head: "bumps-prod", Title: "Twin", Body: sameName.on("")}, Open)
 		w.branches["bumps-release"] = Branch{Changes: []ledger.Change{changeOf("web.yaml", "web", "1.1.0")}}
 		w.branches["bumps"] = Branch{More: true}
 		w.add(forge.Proposal{Head: "bumps", Title: "Person"}, Open)
