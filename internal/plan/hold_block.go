@@ -109,6 +109,7 @@ func (s *site) ranking() []string {
 		tags = slices.DeleteFunc(slices.Collect(ranked), isAboveChoice)
 	}
 	s.maker.rankings[p.Key] = tags
+	s.maker.BelowChoice = append(s.maker.BelowChoice, p.Key)
 	return tags
 }
 

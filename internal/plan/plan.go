@@ -59,6 +59,8 @@ type Plan struct {
 	Admitted []Version
 	// Unsettled holds the policies whose markers may fare otherwise with no change to the policy or to Git.
 	Unsettled map[objects.Key]bool
+	// BelowChoice holds the policies whose choice is blocked somewhere, so that a new tag below it may matter.
+	BelowChoice []objects.Key
 	// Next is when the first hold ends by itself, or zero.
 	Next time.Time
 

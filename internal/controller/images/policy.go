@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	imagev1 "github.com/fluxcd/image-reflector-controller/api/v1"
@@ -122,6 +123,20 @@ type policyState struct {
 	// last look before a push.
 	outcome *outcome
 	doubted string
+	// everyTagCounts makes any new tag news to the automations, even if the choice stays.
+	everyTagCounts atomic.Bool
+}
+
+// FollowEveryTag has some policies wake their automations for any new tag. That is for a choice
+// that is blocked where the policy cannot see it: in a branch, or for some paths.
+func (c *Controller) FollowEveryTag(policies []objects.Key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, key := range policies {
+		if p := c.policies[key]; p != nil {
+			p.everyTagCounts.Store(true)
+		}
+	}
 }
 
 func (c *Controller) outcome(key objects.Key) *outcome {
@@ -168,7 +183,8 @@ func (c *Controller) reconcilePolicy(ctx context.Context, run *engine.Run, s sub
 	}
 	c.publish(p, o, r.doubted)
 
-	result := engine.Result{Changed: r.doubted != "" || !o.decidesLike(r.before), Exact: true}
+	newTagCounts := p.everyTagCounts.Load() && o.tags != r.before.tags
+	result := engine.Result{Changed: r.doubted != "" || newTagCounts || !o.decidesLike(r.before), Exact: true}
 	now := c.options.Now()
 	result.Next = controller.Until(o.Next, now)
 	if s.follow > 0 && !o.chosenAt.IsZero() {
