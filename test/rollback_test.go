@@ -229,6 +229,21 @@ func TestWhereARollbackGoes(t *testing.T) {
 			t.Error("the held marker moved, or the registry was not asked")
 		}
 	})
+	t.Run("a value that cannot be written fails the command, after the rest", func(t *testing.T) {
+		in := start(t)
+		const sops = "sops:\n  mac: ENC[AES256_GCM,data:x]\n  version: 3.9.0\n"
+		in.repo.Commit(t, "main", "Seal", map[string]string{stagingFile: in.line("1.2.0") + sops})
+		in.deploy(t, prodFile, "1.1.0", "1.2.0")
+		harness.Contains(t, in.do(t, 1, "rollback", "apps/web", "--reason", "x").Stderr, stagingFile+":1 cannot be rolled back")
+		in.expect(t, prodFile, "1.1.0")
+	})
+	t.Run("the store is unusable", func(t *testing.T) {
+		in := start(t)
+		in.deploy(t, prodFile, "1.1.0", "1.2.0")
+		store := harness.WriteFiles(t, t.TempDir(), map[string]string{"instances": "junk", "records": "junk", "default": "junk"})
+		in.rollBack(t, 0, "--store", store)
+		in.do(t, 0, "history", "--store", store)
+	})
 	t.Run("the registry is down", func(t *testing.T) {
 		in := start(t)
 		in.deploy(t, prodFile, "1.1.0@"+in.digests["1.1.0"], "1.2.0@"+in.digests["1.2.0"])
@@ -512,8 +527,8 @@ func TestCommandsOnAClustersObjects(t *testing.T) {
 	if after := versions(); after != before {
 		t.Errorf("the cluster had %s, and has %s", before, after)
 	}
-	if left, err := os.ReadDir(user.Home); err != nil || len(left) > 0 {
-		t.Errorf("the commands left %v, %v", left, err)
+	if _, err := os.Stat(filepath.Join(user.Home, ".local")); err == nil {
+		t.Error("the commands made a store")
 	}
 
 	in.publish(t, "1.3.0")

@@ -27,6 +27,7 @@ type branchFlags struct {
 	kube kubeFlags
 	// within holds the values of --path.
 	within []string
+	dryRun bool
 }
 
 func (f *branchFlags) bindBranch(cmd *cobra.Command) {
@@ -56,6 +57,7 @@ func (f *branchFlags) open(ctx context.Context, g *globals, policy string) (*app
 	}
 	defer g.working("reading the objects")()
 	f.config.DryRun, f.config.OneShot, f.yes = true, true, true
+	f.config.KeepCaches = !f.dryRun
 	f.controllers = []string{string(app.Images)}
 	f.config.Focus = func(all []objects.Entry) (objects.Entry, error) { return findPolicy(all, policy) }
 	if f.kube.enabled {
@@ -72,7 +74,6 @@ func (f *branchFlags) open(ctx context.Context, g *globals, policy string) (*app
 type commitFlags struct {
 	branchFlags
 	reason string
-	dryRun bool
 }
 
 func (f *commitFlags) bindCommit(cmd *cobra.Command) {

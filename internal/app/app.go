@@ -133,7 +133,7 @@ func bounded(f func(context.Context) error) func() error {
 // cacheDir returns a cache's folder, which is private to the store and
 // instance, or "" for a temporary one.
 func (a *App) cacheDir(name string) string {
-	if a.config.CacheDir == "" || a.config.DryRun {
+	if a.config.CacheDir == "" || a.config.DryRun && !a.config.KeepCaches {
 		return ""
 	}
 	store := a.config.Store

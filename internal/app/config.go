@@ -52,6 +52,8 @@ type Config struct {
 	Controllers []Controller
 	// DryRun writes nothing anywhere, takes no lease and sends no event.
 	DryRun bool
+	// KeepCaches lets a dry run write its caches all the same.
+	KeepCaches bool
 	// OneShot is set for a command that runs its objects once and ends.
 	OneShot bool
 	// Focus, if set, picks the one policy that such a command runs.

@@ -25,6 +25,7 @@ metadata:
   namespace: %s
   annotations:
     config.kubernetes.io/local-config: "true"
+    kustomize.toolkit.fluxcd.io/substitute: disabled
 spec:
 `
 
@@ -102,5 +103,5 @@ func (b newBlock) yaml() []byte {
 }
 
 // quoted spells text as one YAML scalar, which has all of Go's escapes. With
-// its "$" escaped, it is never taken for a variable or a marker.
+// its "$" escaped, it is never taken for a marker.
 func quoted(text string) string { return strings.ReplaceAll(strconv.Quote(text), "$", `\x24`) }

@@ -34,6 +34,8 @@ type rollback struct {
 	// branches are those that have a version of the policy's.
 	branches []*rollbackBranch
 	values   []plan.Value
+	// stuck has an error for each value that should move and cannot, other than for its marker's hold.
+	stuck []error
 }
 
 // rollbackBranch is a rollback on one checkout.
@@ -66,7 +68,7 @@ func (c *Controller) Rollback(ctx context.Context, cmd Command, to marker.Ref) (
 	if err != nil {
 		return result, err
 	}
-	var failures []error
+	failures := r.stuck
 	for _, b := range r.branches {
 		failures = append(failures, c.deliver(ctx, cmd, b.errand(moves, blocks), &result))
 	}
@@ -162,7 +164,6 @@ func (b *rollbackBranch) readValues(ctx context.Context) (values []plan.Value, e
 
 // planMoves plans on every branch, and returns all the moves.
 func (r *rollback) planMoves(ctx context.Context) (moves []*plan.Move, err error) {
-	var heldBack reason.Reason
 	for _, b := range r.branches {
 		job := b.job
 		job.DryRun = true
@@ -174,16 +175,15 @@ func (r *rollback) planMoves(ctx context.Context) (moves []*plan.Move, err error
 		moves = append(moves, b.moves...)
 		for _, o := range planned.Outcomes {
 			if o.State == marker.Held && o.Code != reason.MarkerHold && policyOf(&o) == r.Policy {
-				heldBack = o.Reason
-				heldBack.Message = fmt.Sprintf("%s:%d: %s", o.File, o.Line, o.Message)
+				r.stuck = append(r.stuck, fmt.Errorf("%s:%d cannot be rolled back: %w", o.File, o.Line, o.Err(nil)))
 			}
 		}
 	}
 	switch {
 	case len(moves) > 0:
 		return moves, nil
-	case heldBack.Code != "":
-		return nil, heldBack.Err(nil)
+	case len(r.stuck) > 0:
+		return nil, errors.Join(r.stuck...)
 	case r.order.To == (marker.Ref{}):
 		return nil, r.raced()
 	}
