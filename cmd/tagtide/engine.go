@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -16,7 +15,6 @@ import (
 	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/internal/support/terminal"
-	"github.com/tagtide/tagtide/registry"
 )
 
 const defaultListen = "127.0.0.1:9090"
@@ -27,7 +25,7 @@ type engineFlags struct {
 	config      app.Config
 	controllers []string
 	gitURLs     []string
-	mirrors     []string
+	mirrors     mirrorFlag
 	yes         bool
 	// stores is set for a command that has the flags of [engineFlags.bindWriting].
 	stores bool
@@ -40,8 +38,7 @@ func (f *engineFlags) bindChoosing(flags *pflag.FlagSet) {
 	f.bind(flags)
 	flags.BoolVar(&f.config.RequireGate, "require-gate", false, "choose nothing for a policy that no ImageGate selects")
 	flags.BoolVar(&f.config.NoCrossNamespaceRefs, "no-cross-namespace-refs", false, "refuse references to objects of other namespaces")
-	flags.StringArrayVar(&f.mirrors, "registry-mirror", nil,
-		"`OLD=NEW`: ask NEW for the images and charts under OLD, and keep OLD in Git (repeatable)")
+	f.mirrors.bind(flags)
 	bindHelmLimits(flags, &f.config.Limits)
 }
 
@@ -84,9 +81,9 @@ func (f *engineFlags) resolve(g *globals) (app.Config, error) {
 	if c.Credentials.GitURLs, err = pairs("git-url", f.gitURLs); err != nil {
 		return c, err
 	}
-	c.Credentials.Mirrors, err = registry.ParseMirrors(f.mirrors)
+	c.Credentials.Mirrors, err = f.mirrors.parse()
 	if err != nil {
-		return c, fmt.Errorf("--registry-mirror, %w", err)
+		return c, err
 	}
 	if c.Controllers, err = app.ParseControllers(f.controllers); err != nil {
 		return c, err

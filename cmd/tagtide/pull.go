@@ -38,5 +38,6 @@ credential helpers. The artifact's address is printed with its digest.`,
 	}
 	cmd.Flags().StringVar(&options.MediaType, "media-type", "", "unpack only layers of this media `type`")
 	t.bind(cmd.Flags())
+	t.mirrors.bind(cmd.Flags())
 	return cmd
 }

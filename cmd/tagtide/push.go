@@ -77,6 +77,8 @@ type transfer struct {
 	timeout     time.Duration
 	limits      artifacts.Limits
 	done, total atomic.Int64
+	// mirrors is bound only for a pull.
+	mirrors mirrorFlag
 }
 
 func (t *transfer) bind(flags *pflag.FlagSet) {
@@ -94,9 +96,14 @@ func (t *transfer) open(g *globals, cmd *cobra.Command, address string) (*regist
 	if err != nil {
 		return nil, "", err
 	}
+	mirrors, err := t.mirrors.parse()
+	if err != nil {
+		return nil, "", err
+	}
 	logins := credentials.New(credentials.Options{
 		Pool:       transport.NewPool(transport.Options{OneShot: true, Patience: t.timeout * 2 / 3, UserAgent: "tagtide/" + version()}),
 		HostLogins: true,
+		Mirrors:    mirrors,
 		Notice:     func(notice string) { g.log.Info(notice) },
 	})
 	return logins.Host(t.plainHTTP).Client.Repository(repository), cmp.Or(reference, "latest"), nil

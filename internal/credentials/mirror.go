@@ -9,6 +9,9 @@ import (
 	"github.com/tagtide/tagtide/registry"
 )
 
+// Mirrors returns [Options.Mirrors].
+func (r *Resolver) Mirrors() registry.Mirrors { return r.opts.Mirrors }
+
 // MirrorOf returns the repository that is asked in place of one, if there is such a mirror.
 func (r *Resolver) MirrorOf(name string) (mirror registry.Repository, isMirrored bool) {
 	repository, err := registry.ParseRepository(name)

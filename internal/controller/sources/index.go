@@ -42,7 +42,7 @@ func (s *indexSource) admit(context.Context) (string, error) {
 }
 
 func (s *indexSource) fetch(ctx context.Context) (*storedVersion, error) {
-	const inputs = "index"
+	inputs := "index" + s.opts.Credentials.Mirrors().String() // one server's dates say nothing of another's index
 	login, err := s.opts.Credentials.HelmRepository(ctx, s.run, s.obj)
 	if err != nil {
 		return nil, loginFailed(err)

@@ -161,7 +161,7 @@ func (s *ociSource) selectTag(ctx context.Context, login credentials.Registry) (
 }
 
 // resolve returns the digest to serve under a tag. One that stays keeps the digest
-// that it has, if upstream has lost the tag or has moved it to a blocked one.
+// that it has, if upstream has lost the tag or has moved it to one that may be blocked.
 func (s *ociSource) resolve(ctx context.Context, p pick, stays bool) (string, error) {
 	head, err := s.remote.Resolve(ctx, p.Version)
 	if !stays {
@@ -173,7 +173,8 @@ func (s *ociSource) resolve(ctx context.Context, p pick, stays bool) (string, er
 	}
 	moved := p
 	moved.Digest = head.Digest
-	if _, blocked := moved.refusal(s.blocksOn(p.Subject)); blocked {
+	_, blocked := moved.refusal(s.blocksOn(p.Subject))
+	if blocked || p.BelowBlock && s.mayLackBlocks() {
 		return p.Digest, err
 	}
 	return head.Digest, err

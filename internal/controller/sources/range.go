@@ -27,6 +27,8 @@ type pick struct {
 	URL string `json:"url,omitempty"`
 	// ByRange is false for a version that a person named.
 	ByRange bool `json:"byRange,omitempty"`
+	// BelowBlock says that a Block kept the range from a better one.
+	BelowBlock bool `json:"belowBlock,omitempty"`
 }
 
 // An offer is what upstream has for a range.
@@ -57,6 +59,9 @@ func (j *job) choose(o offer, before ...pick) (_ pick, stays bool, _ error) {
 		return pick{}, false, reason.New(reason.BlockUnusable,
 			"%s holds all that it might cover until it is mended: %v", blocks[i].Name, blocks[i].Err).Err(nil)
 	}
+	if floor.BelowBlock && j.mayLackBlocks() {
+		return floor, true, nil
+	}
 
 	candidates := o.listed
 	if hasFloor && !slices.Contains(candidates, floor.Version) {
@@ -69,9 +74,10 @@ func (j *job) choose(o offer, before ...pick) (_ pick, stays bool, _ error) {
 	var refusals []reason.Reason
 	for version := range ranking {
 		if hasFloor && version == floor.Version {
+			floor.BelowBlock = len(refusals) > 0
 			return floor, true, nil
 		}
-		p := pick{Subject: o.subject, Version: strings.Clone(version), ByRange: true}
+		p := pick{Subject: o.subject, Version: strings.Clone(version), ByRange: true, BelowBlock: len(refusals) > 0}
 		why, blocked := p.refusal(blocks)
 		if !blocked && blocks.NameDigests() {
 			p.Digest, err = o.digestOf(version)
@@ -106,6 +112,12 @@ func (j *job) blocksOn(subject string) plan.Blocks {
 	namespace := j.run.Key.Namespace
 	j.run.Watch(engine.SpecOf(objects.Key{Kind: objects.Block, Namespace: namespace}))
 	return controller.Blocks(j.opts.Engine.List(objects.Block, namespace)).On(namespace, subject, "")
+}
+
+// mayLackBlocks reports whether some objects cannot be read, so that a Block's absence proves nothing.
+func (j *job) mayLackBlocks() bool {
+	j.run.Watch(engine.Completeness())
+	return j.opts.Engine.Incomplete() != nil
 }
 
 // refusal says why a Block keeps a range from p. A chart's "+" is "_" in its tag, and a Block may have either.

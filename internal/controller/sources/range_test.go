@@ -19,6 +19,7 @@ import (
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/internal/testpeer"
+	"github.com/tagtide/tagtide/reason"
 )
 
 const (
@@ -228,7 +229,7 @@ func TestAStatusKeepsANewStoreFromGoingDown(t *testing.T) {
 }
 
 func TestAPersonMovesARangeDown(t *testing.T) {
-	onEachShelf(t, func(_ *testing.T, r *rig, s *shelf, obj objects.Object) {
+	onEachShelf(t, func(t *testing.T, r *rig, s *shelf, obj objects.Object) {
 		for _, edited := range [][]objects.Object{s.follow("1.0.x", false), s.follow("1.x", true)} {
 			r.pass(edited...)
 			r.serves(obj, "1.0.0")
@@ -256,7 +257,9 @@ func TestAPersonMovesARangeDown(t *testing.T) {
 		r.serves(obj, "1.0.0")
 		r.want(obj, notGone, "")
 		block(func(b *v1alpha1.Block) { b.Spec.Range = "1.x" })
-		r.want(obj, "Ready=False/"+status.Get(now(r, obj), "FetchFailed").Reason, "blocked by Block apps/incident")
+		if ready := status.Readiness(now(r, obj)); !strings.Contains(ready.Message, "blocked by Block apps/incident") {
+			t.Errorf("with every version blocked, Ready is %+v", ready)
+		}
 	})
 }
 
@@ -272,12 +275,21 @@ func TestABlockedDigestIsNotServedUnderAnotherTag(t *testing.T) {
 	remote := remoteAt(peer, "web")
 	raw := must(remote.Manifest(t.Context(), bad)).Raw
 	must(remote.PushManifest(t.Context(), "1.2.0", raw))
-	r.door.Put(&v1alpha1.Block{ObjectMeta: named("bad"), Spec: v1alpha1.BlockSpec{Image: peer.Host + "/web", Digest: bad}})
+	block := &v1alpha1.Block{ObjectMeta: named("bad"), Spec: v1alpha1.BlockSpec{Image: peer.Host + "/web", Digest: bad}}
+	r.door.Put(block)
 	r.await(obj, "1.0.0@"+good)
 
 	must(remote.PushManifest(t.Context(), "1.0.0", raw))
 	must(r.engine.Sync(t.Context(), objects.KeyOf(obj), engine.Requested))
 	r.ready(obj, "1.0.0@"+good)
+
+	// A Block that cannot be read is not lifted.
+	unread := &reason.Reason{Message: "blocks.yaml does not parse"}
+	r.door.Apply(engine.Change{Gone: []objects.Key{objects.KeyOf(block)}, Incomplete: unread})
+	must(r.engine.Sync(t.Context(), objects.KeyOf(obj), engine.Requested))
+	r.ready(obj, "1.0.0@"+good)
+	r.door.Apply(engine.Change{})
+	r.await(obj, "1.2.0@"+bad)
 }
 
 func TestARangedDependencyDoesNotGoDown(t *testing.T) {

@@ -37,14 +37,16 @@ func statusFields(obj objects.Object) (artifact **meta.Artifact, url *string, al
 func (c *Controller) publish(obj objects.Object, record *catalog.Record, v *storedVersion) {
 	artifact, url, alias := statusFields(obj)
 	*artifact, *url = c.artifact(record, &v.Version), ""
-	if !c.opts.DryRun {
-		*url = c.opts.AdvertiseURL + "/" + record.AliasPath(alias)
-		message := v.Message
-		if v.Pick.ByRange {
-			message += v.Pick.clause()
-		}
-		status.Set(obj, sourcev1.ArtifactInStorageCondition, true, cmp.Or(v.Reason, meta.SucceededReason), message)
+	if c.opts.DryRun {
+		status.Remove(obj, sourcev1.ArtifactInStorageCondition)
+		return
 	}
+	*url = c.opts.AdvertiseURL + "/" + record.AliasPath(alias)
+	message := v.Message
+	if v.Pick.ByRange {
+		message += v.Pick.clause()
+	}
+	status.Set(obj, sourcev1.ArtifactInStorageCondition, true, cmp.Or(v.Reason, meta.SucceededReason), message)
 }
 
 func (c *Controller) artifact(record *catalog.Record, v *catalog.Version) *meta.Artifact {

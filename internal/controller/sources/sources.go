@@ -22,6 +22,7 @@ import (
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/upstream"
+	"github.com/tagtide/tagtide/reason"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -29,6 +30,7 @@ import (
 type Engine interface {
 	engine.View
 	Wake(objects.Key, engine.Cause)
+	Incomplete() *reason.Reason
 }
 
 // Options configure a [Controller].
