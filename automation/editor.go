@@ -119,6 +119,9 @@ func (e *editor) stillHolds(file *look, content git.Hash) bool {
 
 // fill decides and edits the outlined files.
 func (e *editor) fill(ctx context.Context) error {
+	if err := e.fetchFiles(ctx); err != nil {
+		return err
+	}
 	for i, f := range e.surveyed {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
@@ -139,6 +142,20 @@ func (e *editor) fill(ctx context.Context) error {
 		d.sumUp()
 	}
 	return nil
+}
+
+// fetchFiles brings the files that may be edited in one request, where the index has outlived the cache.
+func (e *editor) fetchFiles(ctx context.Context) error {
+	if !e.run.repo.MayLackFiles() {
+		return nil
+	}
+	var blobs []git.Hash
+	for i, f := range e.surveyed {
+		if e.run.covers(f.Path) {
+			blobs = append(blobs, e.files[i].hash)
+		}
+	}
+	return e.run.repo.Need(ctx, blobs)
 }
 
 func (r *run) decider(ctx context.Context, file string) func(marker.Group) marker.Decision {

@@ -27,6 +27,10 @@ type shape struct {
 	interval time.Duration
 	// giant, if set, is how many tags the last image has.
 	giant int
+	// commits is the length of the history; 0 selects 200. references is how many there are beside main.
+	commits, references int
+	// distance, if set, lies before the registry and Git.
+	distance *distance
 }
 
 // fleet is images, each with a policy, and one automation on their manifests.
@@ -46,7 +50,16 @@ type fleet struct {
 
 func newFleet(b *testing.B, s shape) *fleet {
 	f := &fleet{shape: s, registry: startRegistry(b)}
-	f.git = startRepository(b, f.registry.host, s.images, s.files)
+	if s.distance != nil {
+		f.registry.host = s.distance.front(b, f.registry.host)
+	}
+	f.git = startRepository(b, f.registry.host, s)
+	if s.references > 0 {
+		f.git.addReferences(b, s.references)
+	}
+	if s.distance != nil {
+		f.git.URL = "https://" + s.distance.front(b, strings.TrimPrefix(f.git.server.URL, "http://")) + "/fleet.git"
+	}
 	tags := versions(tagsOfImage)
 	for i := range s.images {
 		f.registry.setTags("team/"+nameOf(i), tags)
@@ -60,16 +73,28 @@ func newFleet(b *testing.B, s shape) *fleet {
 // startFleet starts a contender on an empty store, and waits until Git is current.
 func startFleet(b *testing.B, c contender, s shape) *fleet {
 	f := newFleet(b, s)
-	var yaml strings.Builder
-	yaml.WriteString(harness.Automation("fleet", f.git.URL, ""))
-	for i := range s.images {
-		yaml.WriteString(f.registry.imageRepository(nameOf(i), i, s.interval))
-		yaml.WriteString(harness.Object(objects.ImagePolicy, nameOf(i), `imageRepositoryRef: {name: %s}, policy: {semver: {range: ">=1.0.0"}}`, nameOf(i)))
+	var env []string
+	if s.distance != nil {
+		env = s.distance.trust
 	}
-	f.system = c.start(b, yaml.String(), nil)
+	f.system = c.start(b, harness.Automation("fleet", f.git.URL, "")+f.imageObjects(), nil, env...)
 	finished, commits := f.git.await(b, s.images, newest)
 	f.coldStart, f.coldCommits = finished.Sub(f.started), commits
 	return f
+}
+
+// imageObjects returns an ImageRepository and a policy for each image.
+func (f *fleet) imageObjects() string {
+	const policy = `imageRepositoryRef: {name: %s}, policy: {semver: {range: ">=1.0.0"}}`
+	var yaml strings.Builder
+	for i := range f.images {
+		yaml.WriteString(f.registry.imageRepository(nameOf(i), i, f.interval))
+		yaml.WriteString(harness.Object(objects.ImagePolicy, nameOf(i), policy, nameOf(i)))
+	}
+	if f.distance != nil {
+		return strings.ReplaceAll(yaml.String(), "insecure: true", "insecure: false")
+	}
+	return yaml.String()
 }
 
 func (r *registry) imageRepository(name string, image int, interval time.Duration) string {

@@ -21,8 +21,8 @@ func medianFloor(b *testing.B, s shape) float64 {
 	return median(delays[:])
 }
 
-// timeFloor times what no bump can do without: one tag list, one advertisement
-// of references, and one push of a pack that was made beforehand.
+// timeFloor times what no bump can do without: one tag list,
+// and one push of a pack that was made beforehand.
 func (f *fleet) timeFloor(b *testing.B, image int) time.Duration {
 	// The commit is made in a copy, so that the server does not have its objects.
 	origin, old, tag := f.git, f.git.head, f.nextTag()
@@ -38,7 +38,6 @@ func (f *fleet) timeFloor(b *testing.B, image int) time.Duration {
 	began := time.Now()
 	for _, step := range []struct{ method, url, body string }{
 		{http.MethodGet, fmt.Sprintf("http://%s/v2/team/%s/tags/list", f.registry.host, nameOf(image)), ""},
-		{http.MethodGet, origin.URL + "/info/refs?service=git-receive-pack", ""},
 		{http.MethodPost, origin.URL + "/git-receive-pack", body},
 	} {
 		if err := send(step.method, step.url, step.body, "Content-Type", "application/x-git-receive-pack-request"); err != nil {

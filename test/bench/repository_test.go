@@ -2,6 +2,7 @@ package bench
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -41,12 +42,13 @@ type push struct {
 	head     string
 }
 
-func startRepository(b *testing.B, host string, images, files int) *repository {
+func startRepository(b *testing.B, host string, s shape) *repository {
+	images, files := s.images, s.files
 	server := testpeer.StartGitHTTP(b, localgit.Options{})
 	r := &repository{GitRepo: server.Repo(b, "fleet"), server: server, pushes: make(chan push, 10_000)}
 
 	var stream bytes.Buffer
-	for commit := range history {
+	for commit := range cmp.Or(s.commits, history) {
 		fmt.Fprintf(&stream, "commit refs/heads/main\ncommitter A Person <person@example.com> %d +0000\ndata 6\nChange\n", 1_700_000_000+commit)
 		from, to := 0, files
 		if commit > 0 {

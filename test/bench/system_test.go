@@ -69,8 +69,9 @@ type system struct {
 
 // start runs the contender on objects that are already in place. Its store is
 // an empty directory, or the bucket if there is one.
-func (c contender) start(b *testing.B, yaml string, bucket *testpeer.MinIO) *system {
+func (c contender) start(b *testing.B, yaml string, bucket *testpeer.MinIO, env ...string) *system {
 	s, user := &system{}, harness.NewUser(b)
+	user.Env = env
 	var door harness.Door
 	if c == files {
 		door = harness.NewFiles(b)

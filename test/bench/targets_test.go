@@ -7,6 +7,10 @@ var (
 	bumpSmall   = figure{"Webhook to finished push; 100 policies, 200 files", "ms"}
 	bumpTraffic = figure{"Git traffic of one bump; 5,000 files", "kB"}
 
+	distantTrips      = figure{"Webhook to finished push; TLS, 50 ms away: round trips", "count"}
+	distantTime       = figure{"Webhook to finished push; TLS, 50 ms away", "ms"}
+	referencesTraffic = figure{"Git traffic of one bump; 20,000 references", "kB"}
+
 	burstTime    = figure{"100 images get a tag at once; 5,000 files", "ms"}
 	burstCommits = figure{"100 images at once: most commits", "count"}
 
@@ -39,6 +43,23 @@ var (
 	lateMemory  = figure{"Resident memory in scan rounds 16 to 20", "MiB"}
 )
 
+func outsideShare(files int) figure {
+	return figure{fmt.Sprintf("Cold run: Git traffic over 500 MB in %d files outside update.path", files), "%"}
+}
+
+type historyFigures struct{ time, cpu figure }
+
+const byRelease = ", by RELEASE_BIN"
+
+func historyOf(files int, who string) historyFigures {
+	name := fmt.Sprintf("Cold run; 2,000 commits, %d files%s", files, who)
+	return historyFigures{figure{name, "ms"}, figure{name + ": own CPU time", "ms"}}
+}
+
+func overRelease(files int) measure {
+	return over(own(historyOf(files, "").time), own(historyOf(files, byRelease).time))
+}
+
 // scale is the figures of one size of fleet.
 type scale struct {
 	images                                                int
@@ -70,6 +91,13 @@ var targets = []struct {
 	{"Bump, times faster than Flux", withKube, speedup(bumpLarge), atLeast(15)},
 	{"Bump, 5,000 files over 200", doors, over(own(bumpLarge), own(bumpSmall)), atMost(1.3)},
 	{"Bump, kB of Git traffic", doors, own(bumpTraffic), atMost(10)},
+	{"Bump, round trips", doors, own(distantTrips), atMost(2)},
+	{"Bump with 20,000 references, kB of Git traffic", doors, own(referencesTraffic), under(10)},
+	{"Cold run, % of 5 files outside the path", fromFiles, own(outsideShare(5)), under(1)},
+	{"Cold run, % of 5,000 files outside the path", fromFiles, own(outsideShare(5000)), under(1)},
+	{"Cold run, % of 100,000 files outside the path", fromFiles, own(outsideShare(100_000)), under(1)},
+	{"Cold run with history, 200 files, over RELEASE_BIN", fromFiles, overRelease(200), atMost(1.5)},
+	{"Cold run with history, 5,000 files, over RELEASE_BIN", fromFiles, overRelease(5000), atMost(1.5)},
 	{"100 at once, times faster than Flux", fromFiles, speedup(burstTime), atLeast(25)},
 	{"100 at once, times faster than Flux", withKube, speedup(burstTime), atLeast(8)},
 	{"100 at once, commits", fromFiles, own(burstCommits), atMost(5)},
