@@ -13,7 +13,7 @@ const (
 	// firstDepth is how many commits the first look into history fetches. Each
 	// further look fetches depthGrowth times as many.
 	firstDepth  = 64
-	depthGrowth = 8
+	depthGrowth = 64
 	// maxDepth is where the growth ends, and all history is asked for.
 	maxDepth = 1 << 20
 )
@@ -37,6 +37,9 @@ type Ancestry struct {
 	tips []Revision
 	// depth is that of the last fetch.
 	depth int
+	// latest holds the last commits read, since a walk asks for each as a parent and then as a child.
+	latest [4]Commit
+	reads  int
 }
 
 // Ancestry returns the history of revisions that have been fetched.
@@ -69,6 +72,9 @@ func Borrow(ctx context.Context) *Ancestry {
 // Commit returns one of the tips, or a parent of a commit that it has returned. It
 // is not found if the server's own history is cut short before it.
 func (a *Ancestry) Commit(ctx context.Context, h Hash) (_ Commit, found bool, err error) {
+	if i := slices.IndexFunc(a.latest[:], func(c Commit) bool { return c.Hash == h }); i >= 0 && !h.IsZero() {
+		return a.latest[i], true, nil
+	}
 	for !a.Repo.Has(h) {
 		if a.depth == allCommits {
 			return Commit{}, false, a.checkTips(ctx)
@@ -81,11 +87,14 @@ func (a *Ancestry) Commit(ctx context.Context, h Hash) (_ Commit, found bool, er
 	if err != nil {
 		return Commit{}, false, err
 	}
-	return Commit{
+	read := Commit{
 		Hash: h, Tree: c.TreeHash, Parents: c.ParentHashes,
 		Author: c.Author.Name, Email: c.Author.Email, Time: c.Committer.When, Message: c.Message,
 		Committer: c.Committer.Name, CommitterEmail: c.Committer.Email,
-	}, true, nil
+	}
+	a.latest[a.reads%len(a.latest)] = read
+	a.reads++
+	return read, true, nil
 }
 
 func (a *Ancestry) deepen(ctx context.Context) error {

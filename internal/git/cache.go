@@ -17,6 +17,7 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/gofrs/flock"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tagtide/tagtide/gitremote"
@@ -81,7 +82,9 @@ type Repo struct {
 	// watched holds the prefixes that every list asks for.
 	watched      []string
 	onlyVersion0 bool
-	memory       allowance
+	// compared holds the trees that were last compared.
+	compared *simplelru.LRU[Hash, []byte]
+	memory   allowance
 
 	url   *url.URL
 	store store
@@ -165,6 +168,7 @@ func (r *Repo) endUse() {
 	r.ctx = nil
 	r.listed = listing{}
 	r.watched = nil
+	r.compared = nil
 	r.onlyVersion0 = false
 	r.store.rest()
 	r.memory.release()

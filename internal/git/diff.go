@@ -1,11 +1,14 @@
 package git
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing/filemode"
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 )
 
 // Difference is a path that two trees do not have alike. Directories are never one.
@@ -41,11 +44,7 @@ func (d *differ) trees(ctx context.Context, prefix string, oldTree, newTree Hash
 	if strings.Count(prefix, "/") > maxTreeDepth {
 		return fmt.Errorf("%s nests directories more than %d deep", d.repo, maxTreeDepth)
 	}
-	before, err := d.entries(oldTree)
-	if err != nil {
-		return err
-	}
-	after, err := d.entries(newTree)
+	before, after, err := d.differingEntries(oldTree, newTree)
 	if err != nil {
 		return err
 	}
@@ -68,11 +67,57 @@ func (d *differ) trees(ctx context.Context, prefix string, oldTree, newTree Hash
 	return nil
 }
 
-func (d *differ) entries(tree Hash) ([]TreeEntry, error) {
+// differingEntries returns the entries of two trees, less those that they share at their start and end.
+func (d *differ) differingEntries(oldTree, newTree Hash) (before, after []TreeEntry, err error) {
+	oldData, errOld := d.repo.treeData(oldTree)
+	newData, errNew := d.repo.treeData(newTree)
+	if err := cmp.Or(errOld, errNew); err != nil {
+		return nil, nil, err
+	}
+	for {
+		size := firstEntrySize(oldData)
+		if size == 0 || !bytes.HasPrefix(newData, oldData[:size]) {
+			break
+		}
+		oldData, newData = oldData[size:], newData[size:]
+	}
+	// Most often one entry has changed, and all that follows is the same.
+	oldSize, newSize := firstEntrySize(oldData), firstEntrySize(newData)
+	if bytes.Equal(oldData[oldSize:], newData[newSize:]) {
+		oldData, newData = oldData[:oldSize], newData[:newSize]
+	}
+	before, errOld = parseTree(oldData)
+	after, errNew = parseTree(newData)
+	return before, after, cmp.Or(errOld, errNew)
+}
+
+// firstEntrySize is zero if no whole entry is left.
+func firstEntrySize(tree []byte) int {
+	nameEnd := bytes.IndexByte(tree, 0)
+	if size := nameEnd + 1 + len(Hash{}); nameEnd >= 0 && size <= len(tree) {
+		return size
+	}
+	return 0
+}
+
+// treeData returns a tree's bytes, which must not be changed. It remembers small ones, since
+// a walk through history compares each with the next and with the one before.
+func (r *Repo) treeData(tree Hash) ([]byte, error) {
+	const maxTrees, maxBytes = 64, 16 << 10
 	if tree.IsZero() {
 		return nil, nil
 	}
-	return d.repo.Tree(tree)
+	if r.compared == nil {
+		r.compared, _ = simplelru.NewLRU[Hash, []byte](maxTrees, nil) // the size is valid
+	}
+	if data, known := r.compared.Get(tree); known {
+		return data, nil
+	}
+	_, data, err := r.readWhole(tree)
+	if err == nil && len(data) <= maxBytes {
+		r.compared.Add(tree, data)
+	}
+	return data, err
 }
 
 // compareHeads orders the first entries of two lists as Git does, a directory as if

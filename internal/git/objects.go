@@ -29,6 +29,9 @@ func (r *Repo) Has(h Hash) bool {
 	return pack != nil || err != nil
 }
 
+// Generation stays the same for as long as the cache keeps all that it has fetched.
+func (r *Repo) Generation() uint64 { return r.store.generation }
+
 // Blob opens an object of any size, and streams it from disk. A file that the cache
 // lacks costs a request of its own: see [Repo.Need] for many.
 func (r *Repo) Blob(h Hash) (content io.ReadCloser, size int64, err error) {

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/go-git/go-git/v5/plumbing"
@@ -34,15 +35,19 @@ var (
 	errOtherContent = errors.New("its content has another hash")
 )
 
+var generations atomic.Uint64
+
 // store is a directory of numbered packs, one for each fetch or push. It holds every
 // directory of every commit that it holds, and unless it is partial every file. Nothing is synced
 // to disk: whatever a crash tears fails its hash when it is read, and the store is dropped.
 type store struct {
 	dir    string
 	loaded bool
-	state  storeState
-	packs  []*storedPack
-	recent recentBases
+	// generation is new whenever objects may have gone.
+	generation uint64
+	state      storeState
+	packs      []*storedPack
+	recent     recentBases
 }
 
 // storeState is saved after the packs that it counts.
@@ -119,6 +124,7 @@ func (s *store) largestFetch() (largest int64) {
 func (s *store) forget() {
 	s.state = storeState{Tips: map[string]string{}, Capabilities: map[string][]string{}}
 	s.packs = nil
+	s.generation = generations.Add(1)
 	s.loaded = false
 }
 

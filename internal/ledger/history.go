@@ -66,7 +66,9 @@ type Author struct {
 type history struct {
 	mu      sync.Mutex
 	commits map[git.Hash]*commit
-	branch  Branch
+	// generation is that of the Git cache from which they were read.
+	generation uint64
+	branch     Branch
 }
 
 // commit is one step of a branch.
@@ -92,7 +94,9 @@ type Reader struct {
 
 // Reader returns a reader that takes up what earlier ones have worked out.
 func (l *Ledger) Reader(branch Branch, ancestry *git.Ancestry, author Author) *Reader {
-	return l.reader(branch, cachedObjects{ancestry.Repo, ancestry}, author)
+	r := l.reader(branch, cachedObjects{ancestry.Repo, ancestry}, author)
+	r.history.keepFor(ancestry.Repo.Generation())
+	return r
 }
 
 func (l *Ledger) reader(branch Branch, ancestry gitObjects, author Author) *Reader {
@@ -104,6 +108,16 @@ func (l *Ledger) reader(branch Branch, ancestry gitObjects, author Author) *Read
 		l.histories.Add(branch, h)
 	}
 	return &Reader{history: h, ancestry: ancestry, author: author}
+}
+
+// keepFor forgets the commits once the Git cache has been dropped, since their trees and files went with it.
+func (h *history) keepFor(generation uint64) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.generation != generation {
+		h.generation = generation
+		h.commits = nil
+	}
 }
 
 // lock makes the caller the history's only reader, until it calls the result.

@@ -13,6 +13,9 @@ import (
 // maxWindow is for how many commits at most the files are fetched at once.
 const maxWindow = 4096
 
+// windowGrowth is steep because each window costs a request, and a commit too many only a look at its trees.
+const windowGrowth = 16
+
 // Past is how a place came to its values, as far back as it has been read.
 type Past struct {
 	// Changes has the newest first. Markers that only came or went are left out.
@@ -82,7 +85,7 @@ func (r *Reader) Extend(ctx context.Context, pasts *Pasts, places map[Place]bool
 		}
 	}
 	next := pasts.tip
-	for size := 1; len(w.waiting)+len(w.open) > 0; size = min(2*size, maxWindow) {
+	for size := 1; len(w.waiting)+len(w.open) > 0; size = min(windowGrowth*size, maxWindow) {
 		window, err := w.window(ctx, next, size)
 		if err != nil {
 			return err
