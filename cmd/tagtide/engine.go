@@ -5,14 +5,18 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/tagtide/tagtide/internal/app"
+	"github.com/tagtide/tagtide/internal/door/branch"
 	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/gitops"
+	"github.com/tagtide/tagtide/internal/gitops/checkout"
 	"github.com/tagtide/tagtide/internal/state"
 	"github.com/tagtide/tagtide/internal/support/terminal"
 )
@@ -29,6 +33,8 @@ type engineFlags struct {
 	yes         bool
 	// stores is set for a command that has the flags of [engineFlags.bindWriting].
 	stores bool
+	// branch says where in Git the objects are.
+	branch branch.Options
 	// wrapDoor, if set, stands between the files and the engine.
 	wrapDoor func(*files.Door) (engine.Door, error)
 }
@@ -36,10 +42,41 @@ type engineFlags struct {
 // bindChoosing adds the flags of any command that scans and chooses.
 func (f *engineFlags) bindChoosing(flags *pflag.FlagSet) {
 	f.bind(flags)
+	f.bindFrom(flags)
 	flags.BoolVar(&f.config.RequireGate, "require-gate", false, "choose nothing for a policy that no ImageGate selects")
 	flags.BoolVar(&f.config.NoCrossNamespaceRefs, "no-cross-namespace-refs", false, "refuse references to objects of other namespaces")
 	f.mirrors.bind(flags)
 	bindHelmLimits(flags, &f.config.Limits)
+}
+
+// bindFrom adds the flags that take the place of a checkout.
+func (f *engineFlags) bindFrom(flags *pflag.FlagSet) {
+	flags.StringVar(&f.branch.From, "from", "", "`URL` of a Git repository to read the -f paths from (default path: its root)")
+	flags.StringVar(&f.branch.Branch, "branch", "", "`branch` of that repository (default: its default branch)")
+}
+
+// follower returns what reads the objects' branch, and completes the paths.
+func (f *engineFlags) follower(follow bool) (*branch.Follower, error) {
+	options := f.branch
+	options.Pull, options.DryRun = follow, f.config.DryRun
+	if options.From == "" && options.Branch != "" {
+		return nil, errors.New("--branch works only with --from")
+	}
+	if options.From == "" {
+		return branch.New(options), nil
+	}
+	public := checkout.PublicURL(options.From)
+	if public == "" {
+		// The value is not shown: it may hold a login.
+		return nil, errors.New("--from takes an http://, https:// or ssh:// URL; name a checkout with -f")
+	}
+	if !strings.Contains(options.From, "://") {
+		options.From = public // It was git@host:path.
+	}
+	if !slices.ContainsFunc(f.paths, func(path string) bool { return !branch.IsLocal(path) }) {
+		f.paths = append(f.paths, ".")
+	}
+	return branch.New(options), nil
 }
 
 // bindOneShot adds the flags of a command that ends.
@@ -107,6 +144,10 @@ func (f *engineFlags) resolve(g *globals) (app.Config, error) {
 
 // openFiles builds an app on the objects that -f names. With follow, it picks up edits.
 func (f *engineFlags) openFiles(ctx context.Context, g *globals, follow bool) (*app.App, *files.Door, error) {
+	follower, err := f.follower(follow)
+	if err != nil {
+		return nil, nil, err
+	}
 	if len(f.paths) == 0 {
 		return nil, nil, errors.New("no objects are named; pass -f with a file, a directory or -")
 	}
@@ -122,6 +163,7 @@ func (f *engineFlags) openFiles(ctx context.Context, g *globals, follow bool) (*
 		return nil, nil, err
 	}
 	config.OneShot = !follow
+	config.Branch = follower
 	config.Credentials.HostLogins, config.AllFileTypes, config.NativeAlerts = true, true, true
 
 	var door *files.Door
@@ -130,7 +172,9 @@ func (f *engineFlags) openFiles(ctx context.Context, g *globals, follow bool) (*
 		return nil, nil, err
 	}
 	a, err := app.New(ctx, config, func(ctx context.Context, keeper *state.Keeper) (_ engine.Door, err error) {
-		door, err = files.Open(ctx, files.DoorOptions{Options: options, Keeper: keeper, Follow: follow, Log: g.log})
+		door, err = files.Open(ctx, files.DoorOptions{
+			Options: options, Branch: follower, Keeper: keeper, Follow: follow, Log: g.log,
+		})
 		if err == nil && f.wrapDoor != nil {
 			return f.wrapDoor(door)
 		}

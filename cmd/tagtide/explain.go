@@ -77,6 +77,8 @@ func (f *explainFlags) subject(flags *pflag.FlagSet, args []string) (string, err
 		return args[0], nil
 	case f.rule.repository.Image == "":
 		return "", errors.New("nothing to explain; pass -f PATH NAMESPACE/NAME, or --image NAME --semver RANGE")
+	case f.branch.From != "":
+		return "", errors.New("--from does not go with --image; give one or the other")
 	}
 	documents, err := f.rule.documents()
 	f.paths, f.stdin = []string{"-"}, documents

@@ -31,10 +31,14 @@ func (g *globals) storeLocation() (location, instance string, err error) {
 
 // placeInStore has an app on files find its instance, unless the user has named one.
 func (g *globals) placeInStore(config *app.Config, o gitops.Options, objects func() *gitops.Set) error {
-	ours, err := installation.New(installation.Options{
+	options := installation.Options{
 		Store: config.Store, Personal: g.store == "", Named: g.instance != "", ReadOnly: config.DryRun,
 		Files: o, Objects: objects, Log: g.log,
-	})
+	}
+	if config.Branch.From != "" {
+		options.From = config.Branch.Origin
+	}
+	ours, err := installation.New(options)
 	if err != nil {
 		return err
 	}

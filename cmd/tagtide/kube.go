@@ -64,6 +64,8 @@ func (k *kubeFlags) open(ctx context.Context, g *globals, f *engineFlags) (*app.
 	switch {
 	case len(f.paths)+len(f.vars) > 0:
 		return nil, errors.New("--kube reads no files; drop -f and --var, or --kube")
+	case f.branch.From != "" || f.branch.Branch != "":
+		return nil, errors.New("--kube reads no branch; drop --from and --branch, or --kube")
 	case strings.HasPrefix(g.store, "s3://") && g.instance == "":
 		return nil, errors.New("--kube on S3 needs --instance, a name for this cluster, so that two clusters never share records")
 	}

@@ -14,13 +14,15 @@ import (
 func newRunCommand(g *globals) *cobra.Command {
 	var f engineFlags
 	cmd := &cobra.Command{
-		Use:   "run -f PATH",
+		Use:   "run (-f PATH | --from URL)",
 		Short: "Scan, choose, verify, store, commit and push once, then exit",
 		Example: `  tagtide run -f clusters/prod --dry-run      # show the commits, write nothing
   tagtide run -f . --controllers images       # bump tags, store no artifacts
+  tagtide run --from https://github.com/shop/fleet -f clusters/prod
   tagtide run -f . --git-url https://github.com/shop/fleet=https://github.com/me/fleet`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			f.branch.Checkouts = true
 			return f.onePass(cmd.Context(), g, (*app.App).Pass)
 		},
 	}
@@ -48,7 +50,7 @@ The policies of every namespace count. Without -f, they are read from DIR.`,
 			if err != nil {
 				return err
 			}
-			if len(f.paths) == 0 {
+			if len(f.paths) == 0 && f.branch.From == "" {
 				f.paths = args
 			}
 			return f.onePass(cmd.Context(), g, func(a *app.App, ctx context.Context) app.Summary { return a.Update(ctx, dir) })

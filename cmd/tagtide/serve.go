@@ -20,10 +20,13 @@ func newServeCommand(g *globals) *cobra.Command {
 	var k kubeFlags
 	var jitter uint8
 	cmd := &cobra.Command{
-		Use:   "serve (-f PATH | --kube)",
+		Use:   "serve (-f PATH | --from URL | --kube)",
 		Short: "Keep objects up to date, take webhooks and serve artifacts",
 		Long: `Do what run does, continuously: on each object's interval, on webhooks, and when
 the objects change. Serve the artifacts, the API and the dashboard.
+
+With --from, the objects are those at the tip of a branch. So are those of a
+checkout of the branch that is written, unless they have local edits.
 
 With --kube, the objects are those of the cluster in KUBECONFIG, or of the pod's
 own, and --namespace is where the Leases are. Each job starts once the Flux
@@ -33,6 +36,7 @@ Tokens come from variables, never from flags: TAGTIDE_WEBHOOK_TOKEN (unset, the
 webhook routes are off), TAGTIDE_ADMIN_TOKEN, TAGTIDE_READ_TOKEN and
 TAGTIDE_NAMESPACE_TOKENS.`,
 		Example: `  tagtide serve -f clusters/prod
+  tagtide serve --from https://github.com/shop/fleet -f clusters/prod
   tagtide serve -f objects/ --store s3://artifacts/prod --listen :9090
   tagtide serve --kube --dry-run
   tagtide serve --kube --namespace flux-system --controllers images`,
@@ -55,6 +59,7 @@ TAGTIDE_NAMESPACE_TOKENS.`,
 				options.Differences = func(found []app.Difference) error { return printDifferences(g, found) }
 				a, err = k.open(cmd.Context(), g, &f)
 			} else if err = k.refuse(); err == nil {
+				f.branch.Checkouts = true
 				a, _, err = f.openFiles(cmd.Context(), g, true)
 			}
 			if err != nil {

@@ -23,6 +23,7 @@ import (
 	"github.com/tagtide/tagtide/internal/controller/images"
 	"github.com/tagtide/tagtide/internal/controller/sources"
 	"github.com/tagtide/tagtide/internal/credentials"
+	"github.com/tagtide/tagtide/internal/door/branch"
 	"github.com/tagtide/tagtide/internal/door/kube"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/git"
@@ -66,6 +67,7 @@ type App struct {
 	notifier  *notify.Notifier
 	metrics   *metrics.Metrics
 	upstreams *upstream.Set
+	waker     controller.Waker
 	ledger    *ledger.Ledger
 	interests interests
 	// following is set while another process holds the store's lease.
@@ -92,6 +94,7 @@ func (a *App) start(ctx context.Context, open OpenDoor) (_ *App, err error) {
 	if err := a.openStore(ctx); err != nil {
 		return nil, err
 	}
+	a.connect()
 	if a.door, err = open(ctx, a.keeper); err != nil {
 		return nil, err
 	}
@@ -163,7 +166,8 @@ func (a *App) openStore(ctx context.Context) (err error) {
 	return nil
 }
 
-func (a *App) buildEngine() (err error) {
+// connect readies the ways to registries and Git. The door may need them to read the objects.
+func (a *App) connect() {
 	c := a.config
 	a.metrics = a.newMetrics()
 	a.pool = transport.NewPool(transport.Options{Observe: a.metrics.Exchange, Patience: c.patience(), OneShot: c.OneShot, UserAgent: "tagtide/" + c.Version})
@@ -171,6 +175,21 @@ func (a *App) buildEngine() (err error) {
 	c.Credentials.Store = c.Store
 	c.Credentials.Salt = func() string { return credentials.StoredSalt(a.store) }
 	a.logins = credentials.New(c.Credentials)
+
+	a.upstreams = upstream.New(upstream.Options{
+		Waker: &a.waker, OneShot: c.OneShot, Scanned: a.metrics.Scan,
+		StoresNoIndex: !c.runs(Sources),
+		GitDir:        a.cacheDir("git"),
+		GitLimits:     git.Limits{Download: c.Limits.DownloadBytes, Unpacked: c.Limits.UnpackedBytes, Files: c.Limits.Files},
+	})
+	a.onClose(a.upstreams.Close)
+	if c.Branch != nil {
+		c.Branch.Access = branch.Access{Upstreams: a.upstreams, Logins: a.logins, Timeout: c.patience()}
+	}
+}
+
+func (a *App) buildEngine() (err error) {
+	c := a.config
 
 	// The engine looks at its handlers only once it runs, and they need the engine.
 	handlers := map[objects.Kind]engine.Handler{}
@@ -180,14 +199,8 @@ func (a *App) buildEngine() (err error) {
 		Finished:  a.metrics.Finished, Forgotten: a.metrics.Forget,
 	})
 
+	a.waker.Engine = a.Engine
 	a.ledger = ledger.New(a.keeper)
-	a.upstreams = upstream.New(upstream.Options{
-		Waker: controller.Waker{Engine: a.Engine}, OneShot: c.OneShot, Scanned: a.metrics.Scan,
-		StoresNoIndex: !c.runs(Sources),
-		GitDir:        a.cacheDir("git"),
-		GitLimits:     git.Limits{Download: c.Limits.DownloadBytes, Unpacked: c.Limits.UnpackedBytes, Files: c.Limits.Files},
-	})
-	a.onClose(a.upstreams.Close)
 	gitDir, err := a.upstreams.GitDir()
 	if err != nil {
 		return err
@@ -217,6 +230,7 @@ func (a *App) buildEngine() (err error) {
 		options.CheckObjects = a.cluster.CheckObjects
 		options.CheckPush = a.cluster.CheckPush
 	}
+	options.Rules, _ = a.door.(commits.Rules)
 	a.Updates = commits.New(options)
 	maps.Copy(handlers, a.Updates.Handlers())
 
@@ -275,6 +289,9 @@ func (a *App) checkObjects() error {
 	var urls []string
 	for _, entry := range a.Engine.List(objects.GitRepository, "") {
 		urls = append(urls, entry.Object.(*sourcev1.GitRepository).Spec.URL)
+	}
+	if a.config.Branch != nil && a.config.Branch.From != "" {
+		urls = append(urls, a.config.Branch.From)
 	}
 	return a.logins.CheckGitURLs(urls)
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/credentials"
+	"github.com/tagtide/tagtide/internal/door/branch"
 	"github.com/tagtide/tagtide/internal/installation"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/storage"
@@ -65,6 +66,8 @@ type Config struct {
 	StoreOptions storage.Options
 	// Installation tells the records of these files from others'. It is nil in a cluster.
 	Installation *installation.Installation
+	// Branch, if set, is that of the door, and is given its access to Git.
+	Branch *branch.Follower
 	// CacheDir holds caches for every store and instance; "" selects temporary ones.
 	CacheDir     string
 	KeepVersions int

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/tagtide/tagtide/internal/controller/images"
+	"github.com/tagtide/tagtide/internal/door/files"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/upstream"
@@ -32,6 +33,9 @@ func (a *App) deliver(push upstream.Event) int {
 		if !wakesWithItsUpstream {
 			a.Engine.Hint(key)
 		}
+	}
+	if door, hasFiles := a.door.(*files.Door); hasFiles && door.Announce(push) {
+		return max(1, len(concerned))
 	}
 	return len(concerned)
 }

@@ -57,7 +57,7 @@ func (t *tree) findRoot(dir string) string {
 	}
 	score := func(root string) (found int) {
 		for _, p := range t.pointed {
-			if p.to != string(filepath.Separator) && isDir(filepath.Join(root, p.to)) {
+			if p.to != string(filepath.Separator) && isDir(t.Disk, filepath.Join(root, p.to)) {
 				found++
 			}
 		}
@@ -121,7 +121,7 @@ func (t *tree) declaredClusters() []string {
 		// The root of another repository has the same path as this one's.
 		mayBeForeign := dir == t.root && p.name != bootstrapName
 		switch {
-		case !within(dir, t.top) || !isDir(dir):
+		case !within(dir, t.top) || !isDir(t.Disk, dir):
 		case p.kind != fluxKustomization:
 			found[dir] = true
 		case mayBeForeign:
@@ -148,7 +148,7 @@ func (t *tree) conventionalClusters(declared []string) (clusters []string) {
 			continue
 		}
 		for _, dir := range t.list(parent).folders {
-			lacksFlux := func(d string) bool { return !isDir(filepath.Join(d, bootstrapName)) }
+			lacksFlux := func(d string) bool { return !isDir(t.Disk, filepath.Join(d, bootstrapName)) }
 			inner := without(t.foldersUnder(dir), lacksFlux)
 			if len(inner) == 0 || inner[0] == dir {
 				inner = []string{dir}
@@ -208,7 +208,7 @@ func (t *tree) claimed(dirs []string) map[string]bool {
 func (t *tree) localPointers() []pointer {
 	return without(t.pointed, func(p pointer) bool {
 		dir := filepath.Join(t.root, p.to)
-		return within(p.path, dir) || !isDir(dir)
+		return within(p.path, dir) || !isDir(t.Disk, dir)
 	})
 }
 

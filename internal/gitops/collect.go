@@ -117,7 +117,7 @@ func (c *collector) start(p part) {
 		own = append(own, t.root)
 	}
 	for _, parent := range slices.Compact(own) {
-		if dir := filepath.Join(parent, ownFolder); t.top != "" && isDir(dir) {
+		if dir := filepath.Join(parent, ownFolder); t.top != "" && isDir(t.Disk, dir) {
 			c.takeFolder(t, dir)
 		}
 	}
@@ -135,7 +135,7 @@ func (c *collector) takeFolder(t *tree, dir string) {
 // takeEverything takes each object once: through the kustomizations that list
 // it, or else as it is written.
 func (c *collector) takeEverything(t *tree) {
-	if !isDir(t.top) {
+	if !isDir(t.Disk, t.top) {
 		c.takeFiles(t, t.under)
 		return
 	}

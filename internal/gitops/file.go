@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"errors"
 	"io/fs"
-	"os"
 	"runtime"
 	"slices"
 	"strings"
@@ -78,19 +77,19 @@ func (t *tree) load(f *file, scope kindScope) {
 	if t.stopped() != nil {
 		return
 	}
-	if info, err := os.Stat(f.path); err == nil {
+	if info, err := t.Disk.Stat(f.path); err == nil {
 		defer readingBytes.hold(info.Size())()
 	}
-	data, err := readFile(f.path, maxFileBytes)
+	data, err := readFile(t.Disk, f.path, maxFileBytes)
 	switch {
 	case err == nil:
 		t.parse(f, asText(data), scope)
 	case errors.Is(err, fs.ErrNotExist):
-		if isLink(f.path) {
+		if isLink(t.Disk, f.path) {
 			f.failWhole(reason.New(reason.ObjectsUnreadable, "is a link to nothing").WithFix("mend or remove it"))
 		}
 	case errors.Is(err, tooLarge(maxFileBytes)):
-		if !holdsNoObject(f.path) {
+		if !holdsNoObject(t.Disk, f.path) {
 			f.failWhole(reason.New(reason.FileTooLarge, "cannot be read: %v", errors.Unwrap(err)).WithFix("split it"))
 		}
 	default:

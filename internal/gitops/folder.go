@@ -3,7 +3,6 @@ package gitops
 import (
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -28,7 +27,7 @@ func (t *tree) list(dir string) *folder {
 	}
 	f := &folder{}
 	t.folders[dir] = f
-	entries, err := os.ReadDir(dir)
+	entries, err := t.Disk.ReadDir(dir)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		f.manifests = []string{dir} // Reading it reports the error.
 	}
@@ -37,13 +36,12 @@ func (t *tree) list(dir string) *folder {
 		name := entry.Name()
 		path := filepath.Join(dir, name)
 		isLink := entry.Type() == fs.ModeSymlink
-		isFolder := entry.IsDir() || isLink && isDir(path)
-		isHidden := name[0] == '.' || name == "lost+found"
+		isFolder := entry.IsDir() || isLink && isDir(t.Disk, path)
 		switch {
-		case isFolder && isHidden:
+		case isFolder && isHidden(name):
 		case isFolder && isChart && name == "templates":
 			f.templates = path
-		case isFolder && isLink && !isMountedFolder(path):
+		case isFolder && isLink && !t.isMountedFolder(path):
 			f.links = append(f.links, path)
 		case isFolder:
 			f.folders = append(f.folders, path)
@@ -56,11 +54,13 @@ func (t *tree) list(dir string) *folder {
 	return f
 }
 
+func isHidden(folder string) bool { return folder[0] == '.' || folder == "lost+found" }
+
 // isMountedFolder reports whether a link is one that the kubelet makes for a
 // folder of a ConfigMap. Other links to folders would lead out, or to repeats.
-func isMountedFolder(link string) bool {
-	target, _ := os.Readlink(link)
-	return strings.HasPrefix(target, "..data/") && isDir(link)
+func (t *tree) isMountedFolder(link string) bool {
+	target, _ := t.Disk.Readlink(link)
+	return strings.HasPrefix(target, "..data/") && isDir(t.Disk, link)
 }
 
 // IsKustomizationFile reports whether a file has one of the names that kustomize looks for.
@@ -74,11 +74,6 @@ func isManifest(name string) bool {
 		return false
 	}
 	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
-}
-
-func isDir(path string) bool {
-	info, err := os.Stat(path)
-	return err == nil && info.IsDir()
 }
 
 // within reports whether path is dir or lies below it.

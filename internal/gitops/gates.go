@@ -79,7 +79,7 @@ func (c *collector) blockForFailures(parts []part) {
 	}
 	seen := slices.Collect(maps.Keys(c.seen))
 	for _, p := range parts {
-		if !isDir(p.top) {
+		if !isDir(p.Disk, p.top) {
 			continue
 		}
 		patches := p.patchFiles()

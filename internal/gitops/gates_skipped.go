@@ -1,7 +1,6 @@
 package gitops
 
 import (
-	"io/fs"
 	"path"
 	"path/filepath"
 	"regexp"
@@ -161,7 +160,7 @@ func (c *collector) lostGateAt(place skippedPlace) (objects.Origin, bool) {
 	t := place.tree
 	var files []*file
 	switch {
-	case !isDir(place.path):
+	case !isDir(t.Disk, place.path):
 		files = t.read(place.path)
 	case place.extent == asBuilt:
 		files = t.reach(t.kustomization(place.path)).resources
@@ -169,7 +168,7 @@ func (c *collector) lostGateAt(place skippedPlace) (objects.Origin, bool) {
 		patches := t.patchFiles()
 		files = without(t.read(t.manifestsUnder(place.path)...), func(f *file) bool { return patches[f.path] })
 		for _, dir := range t.foldersUnder(place.path) {
-			if template := gateTemplateIn(t.list(dir).templates); template != "" {
+			if template := t.gateTemplateIn(t.list(dir).templates); template != "" {
 				return objects.Origin{File: t.name(template)}, true
 			}
 			if t.list(dir).kustomization != "" {
@@ -213,17 +212,21 @@ func (c *collector) isOrLeadsToGate(place skippedPlace, d *document) bool {
 }
 
 // gateTemplateIn returns the file of a chart's templates that spells a gate, or "".
-func gateTemplateIn(templates string) (found string) {
+func (t *tree) gateTemplateIn(templates string) string {
 	if templates == "" {
 		return ""
 	}
-	// Helm could not render what cannot be read.
-	_ = filepath.WalkDir(templates, func(path string, _ fs.DirEntry, _ error) error {
-		if data, _ := readFile(path, maxDocumentBytes); spellsGate(asText(data)) {
-			found = path
-			return fs.SkipAll
+	t.touched[templates] = true
+	entries, _ := t.Disk.ReadDir(templates) // Helm could not render what cannot be read.
+	for _, entry := range entries {
+		path := filepath.Join(templates, entry.Name())
+		if entry.IsDir() {
+			if found := t.gateTemplateIn(path); found != "" {
+				return found
+			}
+		} else if data, _ := readFile(t.Disk, path, maxDocumentBytes); spellsGate(asText(data)) {
+			return path
 		}
-		return nil
-	})
-	return found
+	}
+	return ""
 }

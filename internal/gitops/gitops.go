@@ -25,6 +25,8 @@ type Options struct {
 	Namespace string
 	// Vars are the variables that no Flux Kustomization sets.
 	Vars map[string]string
+	// Disk holds the paths. The default is [LocalDisk].
+	Disk Disk
 }
 
 // Problem is something that went wrong, or was skipped, at a place in a file.

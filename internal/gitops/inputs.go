@@ -1,8 +1,8 @@
 package gitops
 
 import (
-	"io/fs"
-	"os"
+	"bytes"
+	"maps"
 	"path/filepath"
 )
 
@@ -22,20 +22,45 @@ func (in Inputs) Affects(path string, wasCreated bool) bool {
 	if isListed := in[filepath.Dir(path)]; !isListed {
 		return false
 	}
-	isNewFolder := wasCreated && isDir(path)
-	return isManifest(name) || IsKustomizationFile(name) || isNewFolder
+	isNewFolder := wasCreated && isDir(LocalDisk{}, path)
+	return MayHoldObjects(name) || isNewFolder
+}
+
+// Covers is like Affects for a file of a commit, whose folders may have come or gone with it.
+func (in Inputs) Covers(path string) bool {
+	if _, ok := in[path]; ok {
+		return true
+	}
+	wouldBeListed := MayHoldObjects(filepath.Base(path))
+	for _, dir := range ancestors(filepath.Dir(path), "") {
+		if isListed, ok := in[dir]; ok {
+			return wouldBeListed || !isListed
+		}
+		wouldBeListed = wouldBeListed && !isHidden(filepath.Base(dir))
+	}
+	return false
+}
+
+// MayHoldObjects reports whether a file of that name is read when its folder is.
+func MayHoldObjects(name string) bool { return isManifest(name) || IsKustomizationFile(name) }
+
+// IsWorkload reports whether a file holds only manifests of the kinds that are not loaded.
+func IsWorkload(path string, content []byte) bool {
+	whole := chunk{text: content}
+	isManifests := !IsKustomizationFile(path) && bytes.Contains(content, []byte("apiVersion"))
+	return isManifests && !whole.mayMatter() && !whole.has(ownGroup)
 }
 
 func (l *Loader) inputs() Inputs {
 	inputs := Inputs{}
 	for _, given := range l.Paths {
-		path, err := filepath.Abs(given)
+		path, err := l.Disk.Abs(given)
 		if err != nil || given == "-" {
 			continue
 		}
 		// Any folder on the way may be a link that is swapped, as git-sync does.
 		for _, step := range ancestors(path, "") {
-			if step == path || isLink(step) {
+			if step == path || isLink(l.Disk, step) {
 				inputs[step] = false
 			}
 		}
@@ -46,17 +71,15 @@ func (l *Loader) inputs() Inputs {
 		}
 		for path := range t.files {
 			inputs[path] = false
-			if !isLink(path) {
-				continue
-			}
-			if target, err := filepath.EvalSymlinks(path); err == nil {
-				inputs[target] = false
-			}
+		}
+		for _, k := range t.kustomizations {
+			inputs[k.path] = false
 		}
 		if t.root != "" {
 			inputs[filepath.Join(t.root, ownFolder)] = false
 		}
 	}
+	inputs.addLinkTargets(l.Disk)
 	for _, t := range l.trees {
 		for dir := range t.folders {
 			inputs[dir] = true
@@ -65,7 +88,22 @@ func (l *Loader) inputs() Inputs {
 	return inputs
 }
 
-func isLink(path string) bool {
-	info, err := os.Lstat(path)
-	return err == nil && info.Mode().Type() == fs.ModeSymlink
+// addLinkTargets adds the real paths of those that are links, or lie behind one.
+func (in Inputs) addLinkTargets(disk Disk) {
+	realFolders := map[string]string{}
+	for path := range maps.Clone(in) {
+		dir := filepath.Dir(path)
+		if _, isKnown := realFolders[dir]; !isKnown {
+			realFolders[dir], _ = disk.EvalSymlinks(dir) // A folder that is missing leads nowhere.
+		}
+		if realFolders[dir] != "" {
+			in[filepath.Join(realFolders[dir], filepath.Base(path))] = false
+		}
+		if !isLink(disk, path) {
+			continue
+		}
+		if target, err := disk.EvalSymlinks(path); err == nil {
+			in[target] = false
+		}
+	}
 }

@@ -55,15 +55,15 @@ func (t *tree) resolve(dir, entry string) reference {
 		return ref
 	}
 	t.touched[ref.path] = true
-	target, err := filepath.EvalSymlinks(ref.path)
+	target, err := t.Disk.EvalSymlinks(ref.path)
 	switch {
 	case err != nil:
 		ref.err = errors.New("does not exist")
 	case t.checkout != "" && !within(target, t.checkout):
 		ref.err = errors.New("is outside the repository")
-	case isDir(target):
+	case isDir(t.Disk, target):
 		ref.isDir = true
-		if !isMountedFolder(ref.path) {
+		if !t.isMountedFolder(ref.path) {
 			ref.path = target
 		}
 	}
@@ -92,7 +92,7 @@ func (t *tree) readKustomization(k *kustomization) error {
 	if err := t.stopped(); err != nil {
 		return err
 	}
-	data, err := readFile(k.path, maxDocumentBytes)
+	data, err := readFile(t.Disk, k.path, maxDocumentBytes)
 	if err != nil {
 		return err
 	}
@@ -192,7 +192,7 @@ func (t *tree) ignored(dir string) func(path string, isDir bool) bool {
 	for _, parent := range slices.Backward(ancestors(dir, t.root)) {
 		path := filepath.Join(parent, sourceignore.IgnoreFile)
 		t.touched[path] = true
-		data, _ := readFile(path, maxIgnoreBytes) // One that cannot be read hides nothing.
+		data, _ := readFile(t.Disk, path, maxIgnoreBytes) // One that cannot be read hides nothing.
 		patterns = append(patterns, sourceignore.ReadPatterns(bytes.NewReader(asText(data)), steps(parent))...)
 	}
 	matcher := sourceignore.NewMatcher(patterns)
@@ -229,7 +229,7 @@ func (t *tree) reach(first *kustomization) reach {
 
 // written returns the kustomization files under the tree's top, parents first.
 func (t *tree) written() []*kustomization {
-	if t.writtenUnder != nil || !isDir(t.top) {
+	if t.writtenUnder != nil || !isDir(t.Disk, t.top) {
 		return t.writtenUnder
 	}
 	t.writtenUnder = []*kustomization{}

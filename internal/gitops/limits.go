@@ -2,12 +2,12 @@ package gitops
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -73,8 +73,8 @@ func readAll(r io.Reader, limit tooLarge) ([]byte, error) {
 }
 
 // readFile refuses pipes and devices, to which a link may lead: they need never end.
-func readFile(path string, limit tooLarge) ([]byte, error) {
-	info, err := os.Stat(path)
+func readFile(disk Disk, path string, limit tooLarge) ([]byte, error) {
+	info, err := disk.Stat(path)
 	switch {
 	case err != nil:
 		return nil, err
@@ -83,7 +83,14 @@ func readFile(path string, limit tooLarge) ([]byte, error) {
 	case info.Size() > int64(limit):
 		return nil, &fs.PathError{Op: "read", Path: path, Err: limit}
 	}
-	return os.ReadFile(path)
+	file, err := disk.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	content := bytes.NewBuffer(make([]byte, 0, info.Size()+bytes.MinRead))
+	_, err = content.ReadFrom(file)
+	return content.Bytes(), err
 }
 
 // checkDocuments refuses a text if one of its documents would take too much memory to decode.
@@ -97,9 +104,9 @@ func checkDocuments(text []byte) error {
 }
 
 // holdsNoObject streams a file that is too large, so that a data set in the repository stops nothing.
-func holdsNoObject(path string) bool {
+func holdsNoObject(disk Disk, path string) bool {
 	const window, overlap = 1 << 20, 1 << 10
-	file, err := os.Open(path)
+	file, err := disk.Open(path)
 	if err != nil {
 		return false
 	}

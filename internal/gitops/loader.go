@@ -24,11 +24,13 @@ type Loader struct {
 // NewLoader reads nothing yet.
 func NewLoader(o Options) *Loader {
 	o.Namespace = cmp.Or(o.Namespace, "default")
+	o.Disk = cmp.Or[Disk](o.Disk, LocalDisk{})
 	return &Loader{Options: o, streams: map[string][]byte{}}
 }
 
-// Reload is like [Load]. It also returns what the load depends on, even with an error.
-func (l *Loader) Reload(ctx context.Context) (*Set, Inputs, error) {
+// Reload is like [Load], on the given disk. It also returns what the load depends on, even with an error.
+func (l *Loader) Reload(ctx context.Context, disk Disk) (*Set, Inputs, error) {
+	l.Disk = disk
 	defer l.close()
 	set, err := l.one(ctx)
 	return set, l.inputs(), err

@@ -71,7 +71,7 @@ func (s *stage) readFile(path string) ([]byte, error) {
 	if ref := s.resolve("", path); ref.err != nil {
 		return nil, fmt.Errorf("%s %w", s.name(path), ref.err)
 	}
-	data, err := readFile(path, maxDocumentBytes)
+	data, err := readFile(s.Disk, path, maxDocumentBytes)
 	s.bytesRead += len(data)
 	if s.bytesRead > maxTextBytes {
 		return nil, fmt.Errorf("it reads %w of %d MiB of files", kustomize.ErrLimit, maxTextBytes>>20)

@@ -2,9 +2,9 @@ package gitops
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
@@ -84,26 +84,28 @@ func (l *Loader) fill(t *tree) error {
 		t.given = "standard input"
 		return l.readStream(t, func() (io.ReadCloser, error) { return io.NopCloser(l.Stdin), nil })
 	}
-	info, err := os.Stat(t.given)
+	path, err := t.Disk.Abs(t.given)
 	if err != nil {
 		return fmt.Errorf("cannot read objects: %w", err)
 	}
+	info, err := t.Disk.Stat(path)
+	if err != nil {
+		return fmt.Errorf("cannot read objects: stat %s: %w", t.given, errors.Unwrap(err))
+	}
 	if !info.IsDir() && !info.Mode().IsRegular() {
-		return l.readStream(t, func() (io.ReadCloser, error) { return os.Open(t.given) })
+		return l.readStream(t, func() (io.ReadCloser, error) { return t.Disk.Open(path) })
 	}
 	namesKustomization := IsKustomizationFile(t.given)
 	if namesKustomization {
 		t.given = filepath.Dir(t.given)
+		path = filepath.Dir(path)
 	}
-	t.top, err = realPath(t.given)
+	t.top, err = t.Disk.EvalSymlinks(path)
 	if err != nil {
 		return fmt.Errorf("cannot read objects: %w", err)
 	}
-	t.checkout = checkout.Root(t.top)
-	if t.checkout != "" {
-		t.origin = checkout.Read(t.checkout)
-	}
-	if !isDir(t.top) {
+	t.checkout, t.origin = t.Disk.Checkout(t.top)
+	if !isDir(t.Disk, t.top) {
 		t.under = t.read(t.top)
 		t.root = t.findRoot(filepath.Dir(t.top))
 		return nil
@@ -119,14 +121,6 @@ func (l *Loader) fill(t *tree) error {
 		t.clusters = t.findClusters()
 	}
 	return nil
-}
-
-func realPath(path string) (string, error) {
-	path, err := filepath.Abs(path)
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(path)
 }
 
 func (l *Loader) readStream(t *tree, open func() (io.ReadCloser, error)) error {

@@ -18,6 +18,7 @@ import (
 	"sync"
 
 	"github.com/tagtide/tagtide/internal/gitops"
+	"github.com/tagtide/tagtide/internal/gitops/checkout"
 	"github.com/tagtide/tagtide/storage"
 )
 
@@ -32,6 +33,8 @@ type Options struct {
 	// ReadOnly writes nothing.
 	ReadOnly bool
 	Files    gitops.Options
+	// From, if set, names the repository that holds the paths, with no checkout. It knows the branch once they are loaded.
+	From func() checkout.Info
 	// Objects returns the latest load.
 	Objects func() *gitops.Set
 	Log     *slog.Logger
@@ -49,6 +52,9 @@ type Installation struct {
 
 // New finds out where the files are. It does not read them or the store.
 func New(o Options) (*Installation, error) {
+	if o.From != nil {
+		return &Installation{Options: o, here: locateIn(o.From().URL, o.Files.Paths)}, nil
+	}
 	here, err := locate(o.Files.Paths)
 	return &Installation{Options: o, here: here}, err
 }
@@ -65,6 +71,9 @@ func (i *Installation) look() (place, *gitops.Set) {
 	if set := i.Objects(); set != i.described {
 		i.here.Objects, i.here.Settings = describe(set.Entries, i.Files.Namespace, i.Files.Vars)
 		i.described = set
+	}
+	if i.From != nil {
+		i.here.Branch = i.From().Branch
 	}
 	return i.here, i.described
 }

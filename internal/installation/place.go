@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/gitops/checkout"
 )
 
@@ -18,7 +19,7 @@ type place struct {
 	// ID is random. It lets a process find its place again, whatever has changed.
 	ID   string `json:"id"`
 	Host string `json:"host"`
-	// Paths are those of -f, absolute and sorted.
+	// Paths are those of -f, absolute and sorted. With no checkout, they start with the repository.
 	Paths []string `json:"paths"`
 	// Piped is set if a path is a stream, whose name says nothing of its content.
 	Piped bool `json:"piped,omitempty"`
@@ -50,6 +51,20 @@ func locate(paths []string) (place, error) {
 	return p, nil
 }
 
+// locateIn returns the place of paths in a repository, as a checkout of it has it.
+func locateIn(repository string, paths []string) place {
+	host, _ := os.Hostname() // the repository tells the place
+	p := place{ID: rand.Text(), Host: host, Repository: repository}
+	for _, given := range paths {
+		p.InCheckout = append(p.InCheckout, path.Clean(filepath.ToSlash(given)))
+	}
+	slices.Sort(p.InCheckout)
+	for _, name := range p.InCheckout {
+		p.Paths = append(p.Paths, repository+"//"+name)
+	}
+	return p
+}
+
 func isStream(name string) bool {
 	info, err := os.Stat(name)
 	isPipe := err == nil && !info.IsDir() && !info.Mode().IsRegular()
@@ -73,13 +88,17 @@ func (p *place) noteCheckout() {
 // isAt reports whether two places are the same files: the same paths of a
 // repository's branch, wherever that is checked out, or else of a machine.
 func (p place) isAt(other place) bool {
-	if p.Repository != other.Repository || p.Branch != other.Branch {
+	if !p.hasRepositoryOf(other) || p.Branch != other.Branch {
 		return false
 	}
 	if p.Repository != "" {
 		return slices.Equal(p.InCheckout, other.InCheckout)
 	}
 	return p.Host == other.Host && slices.Equal(p.Paths, other.Paths)
+}
+
+func (p place) hasRepositoryOf(other place) bool {
+	return p.Repository == other.Repository || git.SameRepository(p.Repository, other.Repository)
 }
 
 // mayHaveMovedFrom reports whether p's files could be those of old, after a
@@ -107,9 +126,12 @@ func (p place) hasLost(old place) bool {
 // standsBeside reports whether other is another folder of p's own checkout, as
 // staging is to production.
 func (p place) standsBeside(other place) bool {
-	sameRepository := p.Repository != "" && p.Repository == other.Repository
+	sameRepository := p.Repository != "" && p.hasRepositoryOf(other)
 	if !sameRepository || slices.Equal(p.InCheckout, other.InCheckout) {
 		return false
+	}
+	if strings.HasPrefix(p.Paths[0], p.Repository) {
+		return true // With no checkout to look in, the other folder is taken to be there.
 	}
 	root := checkout.Root(p.Paths[0])
 	return slices.ContainsFunc(other.InCheckout, func(name string) bool { return exists(filepath.Join(root, name)) })

@@ -55,6 +55,7 @@ type bump struct {
 	surveyed []*marker.File
 	// plannedUnder holds the Blocks that the last plan was made with.
 	plannedUnder plan.Blocks
+	rules        rulesState
 	// undelivered is a commit of the automation's own that the refspec's destination may lack.
 	undelivered string
 	pushes      []ledger.Push
@@ -87,6 +88,8 @@ func (b *bump) commit(ctx context.Context, job automation.Job) (result automatio
 			preparing = b.planner.answer(ctx)
 		case errors.Is(err, errUnconfirmed):
 			preparing = b.confirm(ctx, result)
+		case errors.Is(err, errRulesUnread):
+			preparing = b.catchUp(ctx)
 		case errors.Is(err, errBlocksChanged):
 			job.Memo = automation.Memo{}
 		case errors.Is(err, automation.ErrValueChanged) && rechoices < maxRechoices:
@@ -126,6 +129,7 @@ func (b *bump) runOnce(ctx context.Context, job *automation.Job) (automation.Res
 	b.undelivered = ""
 	result, err := b.opts.Updater.Run(ctx, *job)
 	b.noteDelivery(*job, result, err)
+	b.noteOwnCommit(result)
 	job.Unsent = result.Unsent
 	return result, err
 }
@@ -168,6 +172,9 @@ func (b *bump) history(ctx context.Context) *ledger.Reader {
 func (b *bump) survey(ctx context.Context, job automation.Job, s automation.Survey) error {
 	if s.Base == nil {
 		commit := plumbing.NewHash(s.Commit)
+		if err := b.checkRules(ctx, commit); err != nil {
+			return err
+		}
 		changed, err := b.state.branchBlocks.read(ctx, git.Borrow(ctx).Repo, commit, b.run.Key.Namespace)
 		if err != nil {
 			return err

@@ -65,6 +65,7 @@ func (c *Controller) prepare(ctx context.Context, run *engine.Run, state *automa
 	a := run.Object.(*autov1.ImageUpdateAutomation)
 	a.Status.LastAutomationRunTime = new(metav1.Now())
 	b := &bump{Controller: c, run: run, automation: a, state: state, confirmed: map[string]bool{}}
+	b.rules.edition = c.edition()
 	if b.scope, err = c.scopeOf(run, a); err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/tagtide/tagtide/internal/door/branch"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
@@ -23,7 +24,9 @@ type DoorOptions struct {
 	gitops.Options
 	// Keeper keeps statuses and generations. With nil, none are kept.
 	Keeper *state.Keeper
-	// Follow picks up edits.
+	// Branch, if set, takes the objects from their branch in Git, or compares them with it.
+	Branch *branch.Follower
+	// Follow picks up edits and pushes.
 	Follow bool
 	// Log gets each problem and notice once. The default is [slog.Default].
 	Log *slog.Logger
@@ -32,13 +35,17 @@ type DoorOptions struct {
 // Door is the [engine.Door] over files.
 type Door struct {
 	loader  *gitops.Loader
+	branch  *branch.Follower
 	follow  bool
 	log     *slog.Logger
 	records *state.Table[record]
 	set     atomic.Pointer[gitops.Set]
-	// inputs holds what the last load, begun at the time loaded, read or missed.
-	inputs gitops.Inputs
-	loaded time.Time
+	// inputs holds what the last load read or missed on this machine.
+	inputs atomic.Pointer[gitops.Inputs]
+	// opened is when the first load began.
+	opened time.Time
+	// reloaded and announced each hold a wish: to watch the latest inputs, and to poll the branch.
+	reloaded, announced chan struct{}
 	// faultsWhenSeen holds, for each object, the files that had problems when it was last read.
 	faultsWhenSeen map[objects.Key]map[string]bool
 
@@ -54,21 +61,26 @@ type Door struct {
 // Open loads the objects, and fails as [gitops.Load] does.
 func Open(ctx context.Context, o DoorOptions) (*Door, error) {
 	d := &Door{
-		loader:   gitops.NewLoader(o.Options),
-		follow:   o.Follow,
-		log:      cmp.Or(o.Log, slog.Default()),
-		versions: map[objects.Key]specVersion{},
-		scans:    map[objects.Key]scan{},
+		loader:    gitops.NewLoader(o.Options),
+		branch:    cmp.Or(o.Branch, branch.New(branch.Options{})),
+		opened:    time.Now(),
+		reloaded:  make(chan struct{}, 1),
+		announced: make(chan struct{}, 1),
+		follow:    o.Follow,
+		log:       cmp.Or(o.Log, slog.Default()),
+		versions:  map[objects.Key]specVersion{},
+		scans:     map[objects.Key]scan{},
 	}
 	if o.Keeper != nil {
 		d.records = state.NewTable[record](o.Keeper, "status")
 	}
-	set, err := d.load(ctx)
-	if err != nil {
-		return nil, err
+	reading := d.load(ctx)
+	if reading.Err != nil {
+		return nil, reading.Err
 	}
-	d.keepLastGood(&gitops.Set{}, set)
-	d.publish(&gitops.Set{}, set)
+	d.keepLastGood(&gitops.Set{}, reading.Set, reading.Exists)
+	d.publish(&gitops.Set{}, reading.Set)
+	d.branch.Adopt(reading, false)
 	return d, nil
 }
 
@@ -100,11 +112,10 @@ func (d *Door) Watch(ctx context.Context, apply func(engine.Change)) error {
 		<-ctx.Done()
 		return nil
 	}
-	return d.watch(ctx, first, func() {
-		d.applying.Lock()
-		defer d.applying.Unlock()
-		if change, ok := d.reload(ctx); ok {
-			apply(change)
-		}
+	var polling sync.WaitGroup
+	defer polling.Wait()
+	return d.watch(ctx, func() {
+		first()
+		polling.Go(func() { d.poll(ctx) })
 	})
 }

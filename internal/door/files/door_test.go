@@ -31,6 +31,13 @@ func open(t *testing.T, o DoorOptions, paths ...string) (*Door, engine.Change) {
 	return d, d.change(t.Context(), &gitops.Set{}, d.Set())
 }
 
+// reload returns the change that a reload applies, if there is one.
+func reload(t *testing.T, d *Door) (change engine.Change, changed bool) {
+	d.apply = func(c engine.Change) { change, changed = c, true }
+	d.reload(t.Context())
+	return change, changed
+}
+
 func TestBrokenEditsKeepTheLastGoodObjects(t *testing.T) {
 	secret := func(value string) string { return object(objects.Secret, "name: s", "data: {a: "+value+"}") }
 	repo{
@@ -41,7 +48,7 @@ func TestBrokenEditsKeepTheLastGoodObjects(t *testing.T) {
 
 	repo{"a.yaml": policy("a", "[1"), "b.yaml": policy("b", "1.0"), "s.yaml": secret("no!"), "k/kustomization.yaml": "resources: ["}.write(t)
 	for range 2 {
-		if change, changed := d.reload(t.Context()); changed {
+		if change, changed := reload(t, d); changed {
 			t.Errorf("change = %+v", change)
 		}
 		wantProblems(t, d.Set().Problems, "a.yaml:", "b.yaml: ImagePolicy default/b keeps its last good form: b.yaml:11:",
@@ -49,7 +56,7 @@ func TestBrokenEditsKeepTheLastGoodObjects(t *testing.T) {
 	}
 
 	repo{"a.yaml": policy("a", "2.x"), "b.yaml": "# gone", "s.yaml": secret("Yg==")}.write(t)
-	change, _ := d.reload(t.Context())
+	change, _ := reload(t, d)
 	wantLines(t, "put", summary(change.Put), "ImagePolicy default/a 2.x")
 	if len(change.Gone) != 1 || change.Gone[0].Name != "b" || len(change.Touched) != 1 || change.Put[0].Object.GetGeneration() != 2 {
 		t.Errorf("change = %+v", change)
@@ -61,11 +68,11 @@ func TestABrokenGateIsNotPaperedOver(t *testing.T) {
 	d, _ := open(t, DoorOptions{Follow: true}, ".")
 
 	repo{"g.yaml": gate("[")}.write(t)
-	if change, changed := d.reload(t.Context()); !changed || change.Incomplete == nil || len(change.Gone) > 0 {
+	if change, changed := reload(t, d); !changed || change.Incomplete == nil || len(change.Gone) > 0 {
 		t.Errorf("change = %+v", change)
 	}
 	repo{"g.yaml": gate("policySelector: {matchLabels: {a: c}}, minimumAge: 3d")}.write(t)
-	change, _ := d.reload(t.Context())
+	change, _ := reload(t, d)
 	if change.Incomplete != nil || len(change.Put) != 1 || change.Put[0].Err == nil || change.Put[0].Object.(*v1alpha1.ImageGate).Spec.PolicySelector != nil {
 		t.Errorf("change = %+v", change)
 	}
@@ -76,11 +83,11 @@ func TestNothingIsCommittedWhileTheFilesCannotBeLoaded(t *testing.T) {
 	d, _ := open(t, DoorOptions{Follow: true}, ".")
 
 	repo{"clusters/b/ks.yaml": appsKustomization, "apps/g.yaml": gate("minimumAge: 1h")}.write(t)
-	if change, changed := d.reload(t.Context()); !changed || change.Incomplete == nil || len(change.Gone) > 0 {
+	if change, changed := reload(t, d); !changed || change.Incomplete == nil || len(change.Gone) > 0 {
 		t.Errorf("change = %+v", change)
 	}
 	must(t, os.RemoveAll("clusters/b"))
-	if change, _ := d.reload(t.Context()); change.Incomplete != nil || len(change.Put) != 1 {
+	if change, _ := reload(t, d); change.Incomplete != nil || len(change.Put) != 1 {
 		t.Errorf("change = %+v", change)
 	}
 }

@@ -2,7 +2,6 @@ package files
 
 import (
 	"maps"
-	"os"
 	"slices"
 
 	"github.com/tagtide/tagtide/internal/gitops"
@@ -12,7 +11,7 @@ import (
 
 // keepLastGood puts back into set the objects of old that an edit has broken or
 // hidden. A broken gate or Block is not put back: it must hold what it might cover.
-func (d *Door) keepLastGood(old, set *gitops.Set) {
+func (d *Door) keepLastGood(old, set *gitops.Set, exists func(file string) bool) {
 	if !d.follow {
 		return
 	}
@@ -29,7 +28,7 @@ func (d *Door) keepLastGood(old, set *gitops.Set) {
 		entry, isThere := now[key]
 		why, isBroken := reason.Of(entry.Err)
 		switch {
-		case !isThere && isHidden(last, old.Built[key], faulty, d.faultsWhenSeen[key]):
+		case !isThere && exists(last.Origin.File) && isHidden(last, old.Built[key], faulty, d.faultsWhenSeen[key]):
 			now[key] = last
 			faultsWhenSeen[key] = d.faultsWhenSeen[key]
 			set.Built[key] = old.Built[key]
@@ -58,9 +57,6 @@ func (d *Door) keepLastGood(old, set *gitops.Set) {
 
 // isHidden tells an object that a new problem hides from one that was removed.
 func isHidden(entry objects.Entry, wasBuilt bool, faulty, faultyWhenSeen map[string]bool) bool {
-	if _, err := os.Stat(entry.Origin.File); err != nil {
-		return false
-	}
 	for file := range faulty {
 		isNew := !faultyWhenSeen[file]
 		mayHideIt := wasBuilt || file == entry.Origin.File || gitops.IsKustomizationFile(file)

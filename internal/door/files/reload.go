@@ -6,42 +6,55 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tagtide/tagtide/internal/door/branch"
 	"github.com/tagtide/tagtide/internal/engine"
 	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
 
-func (d *Door) load(ctx context.Context) (*gitops.Set, error) {
-	d.loaded = time.Now()
-	set, inputs, err := d.loader.Reload(ctx)
-	if err != nil {
-		maps.Copy(inputs, d.inputs)
+func (d *Door) load(ctx context.Context) branch.Reading {
+	reading := d.branch.Load(ctx, d.loader)
+	inputs := gitops.Inputs{}
+	maps.Copy(inputs, reading.Inputs)
+	if last := d.inputs.Load(); reading.Err != nil && last != nil {
+		maps.Copy(inputs, *last)
 	}
-	d.inputs = inputs
-	return set, err
+	d.inputs.Store(&inputs)
+	return reading
 }
 
-// reload reads the files again, and reports whether anything changed.
-func (d *Door) reload(ctx context.Context) (engine.Change, bool) {
+func (d *Door) lockAndReload(ctx context.Context) {
+	d.applying.Lock()
+	defer d.applying.Unlock()
+	d.reload(ctx)
+}
+
+// reload reads the files again, and applies what has changed. The caller holds d.applying.
+func (d *Door) reload(ctx context.Context) {
+	defer signal(d.reloaded)
 	old := d.Set()
-	set, err := d.load(ctx)
+	reading := d.load(ctx)
 	if ctx.Err() != nil {
-		return engine.Change{}, false
+		return
 	}
-	if err != nil {
-		set = d.frozen(old, err)
+	set := reading.Set
+	if reading.Err != nil {
+		set = d.frozen(old, reading.Err)
 	} else {
-		d.keepLastGood(old, set)
+		d.keepLastGood(old, set, reading.Exists)
 	}
 	d.publish(old, set)
 	change := d.change(ctx, old, set)
 	objectsChanged := len(change.Put)+len(change.Gone)+len(change.Touched) > 0
-	return change, objectsChanged || !reflect.DeepEqual(old.Block, set.Block)
+	changed := objectsChanged || !reflect.DeepEqual(old.Block, set.Block)
+	if changed {
+		d.apply(change)
+	}
+	d.branch.Adopt(reading, changed)
 }
 
 // frozen returns the set for files that cannot be loaded at all. They may have gained a gate.

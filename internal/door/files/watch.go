@@ -20,8 +20,8 @@ const (
 	patience = 5 * time.Second
 )
 
-// watch calls first, then reload after each burst of edits, until ctx ends.
-func (d *Door) watch(ctx context.Context, first, reload func()) error {
+// watch calls first, then reloads after each burst of edits, until ctx ends.
+func (d *Door) watch(ctx context.Context, first func()) error {
 	watcher, err := fsnotify.NewWatcher()
 	if err != nil {
 		return fmt.Errorf("cannot watch the files: %w", err)
@@ -44,14 +44,16 @@ func (d *Door) watch(ctx context.Context, first, reload func()) error {
 		case <-ctx.Done():
 			return nil
 		case event := <-watcher.Events:
-			if !d.inputs.Affects(event.Name, event.Has(fsnotify.Create)) {
+			if !d.inputs.Load().Affects(event.Name, event.Has(fsnotify.Create)) {
 				continue
 			}
 		case lost := <-watcher.Errors:
 			d.log.Debug("changes to files may have been missed, so all are read again", "error", lost)
 		case <-timer.C:
-			reload()
+			d.lockAndReload(ctx)
 			deadline = time.Time{}
+			continue
+		case <-d.reloaded:
 			grew, err := d.cover(watcher)
 			if err != nil {
 				d.log.Error("edits may be missed", "error", err)
@@ -69,9 +71,9 @@ func (d *Door) watch(ctx context.Context, first, reload func()) error {
 
 // editedSinceLoad spares a large start a second load.
 func (d *Door) editedSinceLoad() bool {
-	for path := range d.inputs {
+	for path := range *d.inputs.Load() {
 		// File times are coarser than the clock.
-		if info, err := os.Lstat(path); err == nil && info.ModTime().After(d.loaded.Add(-50*time.Millisecond)) {
+		if info, err := os.Lstat(path); err == nil && info.ModTime().After(d.opened.Add(-50*time.Millisecond)) {
 			return true
 		}
 	}
@@ -81,7 +83,7 @@ func (d *Door) editedSinceLoad() bool {
 // cover watches the folders that hold d.inputs, and no others. It reports whether any is new.
 func (d *Door) cover(watcher *fsnotify.Watcher) (grew bool, err error) {
 	wanted := map[string]bool{}
-	for path, isListed := range d.inputs {
+	for path, isListed := range *d.inputs.Load() {
 		wanted[filepath.Dir(path)] = true
 		if isListed {
 			wanted[path] = true

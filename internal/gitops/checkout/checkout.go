@@ -1,4 +1,4 @@
-// Package checkout reads where a local Git checkout came from.
+// Package checkout reads where a local Git checkout came from, and what it has committed.
 package checkout
 
 import (
@@ -50,19 +50,25 @@ func Read(dir string) (info Info) {
 	}
 	info.Prefix = strings.TrimPrefix(filepath.ToSlash(strings.TrimPrefix(dir, root)), "/")
 
-	// A submodule and a linked work tree point to their Git directory, and the latter's to the shared one.
-	own := follow(root, ".git", "gitdir: ", filepath.Join(root, ".git"))
-	shared := follow(own, "commondir", "", own)
+	own, shared := gitDirs(root)
 	settings, err := config.ReadConfig(strings.NewReader(after("", shared, "config")))
 	if err == nil && settings.Remotes["origin"] != nil && len(settings.Remotes["origin"].URLs) > 0 {
-		info.URL = publicURL(settings.Remotes["origin"].URLs[0])
+		info.URL = PublicURL(settings.Remotes["origin"].URLs[0])
 	}
 	info.DefaultBranch = after("ref: refs/remotes/origin/", shared, "refs/remotes/origin/HEAD")
-	// Where references are kept in a reftable, HEAD holds a placeholder.
-	if branch := after("ref: refs/heads/", own, "HEAD"); branch != ".invalid" {
+	if branch := after("ref: refs/heads/", own, "HEAD"); branch != reftablePlaceholder {
 		info.Branch = cmp.Or(branch, info.DefaultBranch)
 	}
 	return info
+}
+
+// reftablePlaceholder is the branch that HEAD names where references are kept in a reftable.
+const reftablePlaceholder = ".invalid"
+
+// gitDirs follows a submodule and a linked work tree to their Git directory, and the latter's to the shared one.
+func gitDirs(root string) (own, shared string) {
+	own = follow(root, ".git", "gitdir: ", filepath.Join(root, ".git"))
+	return own, follow(own, "commondir", "", own)
 }
 
 // after returns what follows prefix in a file, or "".
@@ -83,9 +89,9 @@ func follow(dir, name, prefix, otherwise string) string {
 	return filepath.Join(dir, target)
 }
 
-// publicURL returns a remote's address as a GitRepository takes it, without a
+// PublicURL returns a remote's address as a GitRepository takes it, without a
 // login. An SSH user such as "git" is part of the address, and stays.
-func publicURL(remote string) string {
+func PublicURL(remote string) string {
 	e, err := transport.NewEndpoint(remote)
 	if err != nil || e.Protocol != "http" && e.Protocol != "https" && e.Protocol != "ssh" {
 		return ""
