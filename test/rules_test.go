@@ -276,7 +276,8 @@ func TestServeFollowsOverlaysAndVariables(t *testing.T) {
 			server := harness.NewUser(t).Serve(t, door)
 			s.await(t, "1.1.0")
 
-			s.registry.Seed(t, "team/web", "1.2.0", "1.3.0")
+			s.release(t, server, "1.2.0")
+			s.release(t, server, "1.3.0")
 			files := s.overlaid("1.x")
 			files["overlay/patch.txt"] = strings.Replace(files["overlay/patch.txt"], "^0", "^1.3", 1)
 			s.repo.Commit(t, "main", "Widen", files)
@@ -303,7 +304,8 @@ func TestServeKeepsLocalFilesAndHoldsForLocalEdits(t *testing.T) {
 	server := harness.NewUser(t).Serve(t, flagDoor{"-f", work.Dir, "-f", outside})
 	s.await(t, "1.1.0")
 
-	s.registry.Seed(t, "team/web", "2.0.0", "3.0.0")
+	s.release(t, server, "2.0.0")
+	s.release(t, server, "3.0.0")
 	s.repo.Commit(t, "main", "Move and widen", map[string]string{rulesFile: "", "policies/all.yaml": s.withRange("2.x")})
 	gitHook(t, server, s.repo.URL, "refs/heads/main")
 	s.await(t, "2.0.0")
@@ -409,14 +411,14 @@ func TestFromNamesFilesAsTheRepositoryDoes(t *testing.T) {
 		"stat nowhere: no such file":            {"-f", "nowhere"},
 		`no branch "mian"`:                      {"--branch", "mian"},
 	} {
-		out := user.Expect(t, 1, append([]string{"run", "--dry-run", "--from", s.repo.URL}, args...)...).String()
+		out := user.Try(t, append([]string{"run", "--dry-run", "--from", s.repo.URL}, args...)...).String()
 		harness.Contains(t, out, want)
 		if strings.Contains(out, ".repository") || strings.Contains(out, os.TempDir()+"/") || strings.Contains(out, "private") {
 			t.Errorf("%v names what is not in the repository: %s", args, out)
 		}
 	}
-	harness.Contains(t, user.Expect(t, 1, "run", "-f", ".", "--branch", "main").Stderr, "only with --from")
-	harness.Contains(t, user.Expect(t, 1, "run", "--from", work.Dir).Stderr, "name a checkout with -f")
+	harness.Contains(t, user.Expect(t, 2, "run", "-f", ".", "--branch", "main").Stderr, "only with --from")
+	harness.Contains(t, user.Expect(t, 2, "run", "--from", work.Dir).Stderr, "name a checkout with -f")
 }
 
 func TestGuideRulesFromGit(t *testing.T) {

@@ -44,13 +44,15 @@ func newStage(t *tree, b *build, a attempt, batch uint32) *stage {
 // run adds the stage's output to its build.
 func (s *stage) run(r reach) *stageFailure {
 	s.isIncomplete = slices.ContainsFunc(r.resources, func(f *file) bool { return len(f.faults) > 0 })
+	var folders []string
 	for _, k := range r.kustomizations {
+		folders = append(folders, k.dir)
 		if err := s.put(k); err != nil {
 			return &stageFailure{Problem: s.failure(k, "cannot be built: %v", err), err: err}
 		}
 	}
 	first := r.kustomizations[0]
-	resources, err := s.kustomize.Build(s.ctx, first.dir, s.readFile)
+	resources, err := s.kustomize.Build(s.ctx, first.dir, s.readFile, folders...)
 	if err == nil {
 		err = s.take(resources, objects.Origin{File: s.name(first.path)})
 	}

@@ -85,32 +85,31 @@ func (c *comparison) run(ctx context.Context, repo *git.Repo) (verdict, error) {
 	return v, nil
 }
 
-// findBase settles what the checkout alone could not tell.
+// findBase settles by the remote's history what the checkout alone could not tell.
 func (c *comparison) findBase(ctx context.Context, repo *git.Repo) (base git.Hash, isRelated bool, err error) {
 	p := c.position
-	base = p.base
-	if p.isUntracked {
-		base = cmp.Or(c.local.MergeBase(c.tip.Commit), base)
+	if !p.doubtsRepository && !p.doubtsBranch && !p.isUntracked {
+		return p.base, true, nil
 	}
-	if !p.doubtsRepository && !p.doubtsBranch {
-		return base, true, nil
-	}
-	isRelated, err = repo.Descends(ctx, c.tip.Revision, base)
+	isRelated, err = repo.Descends(ctx, c.tip.Revision, p.base)
 	if isRelated || err != nil || p.doubtsBranch {
-		return base, isRelated, err
+		return p.base, isRelated, err
 	}
-	// A fork may lag, and a branch may have been rewritten. Descends has fetched the recent history.
+	// The checkout may be ahead, or the branch rewritten. Descends has fetched the recent history.
 	for hash := c.tip.Commit; repo.Has(hash); {
 		if shared := c.local.MergeBase(hash); !shared.IsZero() {
 			return shared, true, nil
 		}
 		commit, _, err := repo.Ancestry().Commit(ctx, hash)
-		if err != nil || len(commit.Parents) == 0 {
-			return base, false, err
+		if err != nil {
+			return p.base, false, err
+		}
+		if len(commit.Parents) == 0 {
+			break
 		}
 		hash = commit.Parents[0]
 	}
-	return base, false, nil
+	return p.base, !p.doubtsRepository, nil
 }
 
 func (c *comparison) isInput(name string, file checkout.File) bool {

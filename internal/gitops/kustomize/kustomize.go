@@ -50,6 +50,7 @@ type Runner struct {
 // request goes to the worker. With Dir it starts a build; without, it answers a read.
 type request struct {
 	Dir     string
+	Others  []string
 	MaxTime time.Duration
 
 	Content []byte
@@ -66,9 +67,9 @@ type response struct {
 	Took       time.Duration
 }
 
-// Build builds the kustomization in a folder, with no plugins and no network. The
-// folders must be on the disk, but every file comes from read.
-func (r *Runner) Build(ctx context.Context, dir string, read ReadFile) ([]Resource, error) {
+// Build builds the kustomization in a folder, with no plugins and no network. Every
+// file comes from read, and others are the folders that it may refer to.
+func (r *Runner) Build(ctx context.Context, dir string, read ReadFile, others ...string) ([]Resource, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -86,7 +87,7 @@ func (r *Runner) Build(ctx context.Context, dir string, read ReadFile) ([]Resour
 
 	stopWatching := context.AfterFunc(ctx, r.process.kill)
 	defer stopWatching()
-	result, err := r.process.converse(request{Dir: dir, MaxTime: maxTime}, read)
+	result, err := r.process.converse(request{Dir: dir, Others: others, MaxTime: maxTime}, read)
 	if err != nil {
 		return nil, r.explainExit(ctx, maxTime)
 	}

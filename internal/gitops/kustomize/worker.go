@@ -41,6 +41,8 @@ type worker struct {
 	filesys.FileSystem
 	requests  chan request
 	responses *gob.Encoder
+	// folders are those of the present build.
+	folders map[string]bool
 }
 
 // work runs builds until the main process closes the pipe, or dies. It never returns.
@@ -49,7 +51,7 @@ func work() {
 	signal.Ignore(os.Interrupt, syscall.SIGTERM)
 	debug.SetMemoryLimit(maxMemoryBytes * 3 / 4)
 	http.DefaultTransport = offline{}
-	w := &worker{filesys.MakeFsInMemory(), make(chan request), gob.NewEncoder(os.Stdout)}
+	w := &worker{FileSystem: filesys.MakeFsInMemory(), requests: make(chan request), responses: gob.NewEncoder(os.Stdout)}
 	os.Stdout = os.Stderr // Whatever kustomize prints must stay out of the responses.
 
 	go w.listen()
@@ -57,6 +59,10 @@ func work() {
 		began := cpuTime()
 		done := make(chan struct{})
 		go enforceLimits(began+next.MaxTime, done)
+		w.folders = map[string]bool{next.Dir: true}
+		for _, dir := range next.Others {
+			w.folders[dir] = true
+		}
 		result := w.build(next.Dir)
 		close(done)
 		result.Took = cpuTime() - began
@@ -121,10 +127,10 @@ func (w *worker) ReadFile(path string) ([]byte, error) {
 	return answer.Content, nil
 }
 
-// CleanedAbs takes whatever is no folder for a file, since it need not be on the disk.
+// CleanedAbs takes whatever is no folder of the build for a file. Neither need be on the disk.
 func (w *worker) CleanedAbs(path string) (filesys.ConfirmedDir, string, error) {
 	path = filepath.Clean(path)
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+	if w.folders[path] {
 		return filesys.ConfirmedDir(path), "", nil
 	}
 	return filesys.ConfirmedDir(filepath.Dir(path)), filepath.Base(path), nil
