@@ -19,6 +19,7 @@ import (
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/internal/objects"
+	"github.com/tagtide/tagtide/internal/plan"
 	"github.com/tagtide/tagtide/internal/status"
 	"github.com/tagtide/tagtide/policy"
 	"github.com/tagtide/tagtide/reason"
@@ -133,6 +134,10 @@ func TestAPolicyShowsTheFirstThingInItsWay(t *testing.T) {
 		"a hold":    {func(f *fleet) { f.behind(marker.Held, reason.New("Hold", "pinned")) }, held, "web0.yaml:3: pinned", "1.0.0", 0},
 		"a dead marker": {func(f *fleet) { f.behind(marker.Dead, reason.New(reason.OutsideUpdatePath, "outside")) },
 			failing, "outside", "1.0.0", 1},
+		"a version that is gone": {func(f *fleet) {
+			f.behind(marker.Held, reason.New(reason.WouldDowngrade, "it stays"))
+			f.report.Gone = []plan.Gone{{File: "web0.yaml", Line: 3, Policy: web, Tag: "1.0.0"}}
+		}, held, "it stays", "1.0.0", 1},
 		"a gate": {func(f *fleet) {
 			f.standings[web] = choose.Standing{Held: []policy.Candidate{{Tag: "1.2.0", Reason: reason.New(reason.TooYoung, "young")}}}
 		}, held, "young", "1.1.0", 0},

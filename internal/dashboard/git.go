@@ -19,6 +19,8 @@ import (
 type gitState struct {
 	markers map[objects.Key][]place
 	dead    []place
+	// gone holds the values that upstream has lost.
+	gone []problem
 	// bumps has the newest first, and lastBump points into it by policy.
 	bumps    []bump
 	lastBump map[objects.Key]*bump
@@ -108,6 +110,12 @@ func readGit(r reader) *gitState {
 	seenDead := map[[2]string]bool{}
 	for _, report := range r.reports() {
 		reports[report.Automation] = &report
+		for _, gone := range report.Gone {
+			g.gone = append(g.gone, problem{
+				What: "Gone upstream", Subject: objects.Origin{File: gone.File, Line: gone.Line}.String(),
+				Where: report.URL, Why: gone.Reason, Link: policyLink(gone.Policy),
+			})
+		}
 		for i := range report.Markers {
 			p := place{&report.Markers[i], &report}
 			if p.State == marker.Dead {

@@ -11,10 +11,10 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// A problem is a failing object or a dead marker.
+// A problem is a failing object, a version that is gone upstream, or a dead marker.
 type problem struct {
-	// What is a kind, or "Dead marker". Subject is the object or the marker's
-	// place, and Where the file or repository that it is in.
+	// What is a kind, "Gone upstream" or "Dead marker". Subject is the object or the
+	// marker's place, and Where the file or repository that it is in.
 	What, Subject, Where string
 	Why                  reason.Reason
 	Since                time.Time
@@ -26,7 +26,7 @@ func (p problem) text() []string {
 	return []string{p.What, p.Subject, p.Where, string(p.Why.Code), p.Why.Message}
 }
 
-// problemsOf returns the failing objects, the latest first, and then the dead markers.
+// problemsOf returns the failing objects, the latest first, then the versions that are gone, and then the dead markers.
 func problemsOf(r reader, git *gitState) []problem {
 	var problems, dead []problem
 	for _, e := range r.list(objects.Kinds(objects.HasStatus)...) {
@@ -52,7 +52,7 @@ func problemsOf(r reader, git *gitState) []problem {
 	for _, place := range git.dead {
 		dead = append(dead, problem{What: "Dead marker", Subject: place.Where(), Where: place.Report.URL, Why: place.Reason})
 	}
-	return append(problems, dead...)
+	return slices.Concat(problems, git.gone, dead)
 }
 
 // deadByStatus tells of an automation's dead markers. Their list is text, from

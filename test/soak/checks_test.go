@@ -34,6 +34,13 @@ func TestTheModelCatches(t *testing.T) {
 	hotFix := bump("api", "1.5.1")
 	hotFix.ByTagtide = false
 	undo := committed{Hash: "third", Parent: "second", ByTagtide: true, Files: files}
+	revert := committed{Hash: "third", Parent: "second", Files: files}
+	again := func(value string) committed {
+		c := bump("api", value)
+		c.Hash, c.Parent = "fourth", "third"
+		return c
+	}
+	reverted := []event{release("api", "1.2.0"), bump("api", "1.2.0"), revert}
 
 	for _, c := range []struct {
 		want string
@@ -43,6 +50,9 @@ func TestTheModelCatches(t *testing.T) {
 		{"", []event{hotFix, release("api", "1.2.0"), release("config", "1.2.0"), settled{}}},
 		{"backwards", []event{release("api", "1.0.5"), bump("api", "1.0.5")}},
 		{"backwards", []event{hotFix, undo}},
+		{"", append(reverted, settled{}, release("api", "1.3.0"), again("1.3.0"), settled{})},
+		{"undoes a person", append(reverted, again("1.2.0"))},
+		{"Git holds api:1.1.0, want 1.3.0", append(reverted, release("api", "1.3.0"), settled{})},
 		{"rewritten", []event{committed{Hash: "other", Files: files}}},
 		{"commit is lost", []event{pushed{"gone"}, settled{}}},
 		{"more than marked values", []event{commit("notes.md", "b")}},

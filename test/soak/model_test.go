@@ -64,13 +64,17 @@ type model struct {
 	head     committed
 	unseen   map[string]bool   // people's commits that have yet to appear on the branch
 	manual   map[string]string // by stream, the last value that a person wrote
+	takenOut map[string]string // by stream, the highest tag that a person has lowered, while that holds
 	serving  map[string]string // by stream, a tag
 
 	violations []string
 }
 
 func newModel() *model {
-	m := &model{releases: map[string]map[string]*release{}, unseen: map[string]bool{}, manual: map[string]string{}, serving: map[string]string{}}
+	m := &model{
+		releases: map[string]map[string]*release{}, unseen: map[string]bool{},
+		manual: map[string]string{}, takenOut: map[string]string{}, serving: map[string]string{},
+	}
 	for _, s := range streams {
 		m.releases[s.name] = map[string]*release{}
 	}
@@ -119,9 +123,11 @@ func (e committed) apply(m *model) {
 		switch {
 		case tag == old && digest == oldDigest:
 		case !e.ByTagtide:
-			m.manual[s.name] = tag
+			m.noteEdit(s.name, old, tag)
 		case above(old, tag):
 			m.violated("%s takes %s backwards, from %s to %s", e.Hash, s.name, old, tag)
+		case m.isHeld(s.name, tag):
+			m.violated("%s undoes a person, who took %s:%s out", e.Hash, s.name, m.takenOut[s.name])
 		default:
 			if r := m.admit(s.name, tag, "committed"); r != nil && s.gated && digest != r.Digest {
 				m.violated("%s pins %s:%s to %q, not to the signed digest", e.Hash, s.name, tag, digest)
@@ -130,6 +136,22 @@ func (e committed) apply(m *model) {
 	}
 	delete(m.unseen, e.Hash)
 	m.head = e
+}
+
+// noteEdit takes in a value that a person wrote.
+func (m *model) noteEdit(name, old, tag string) {
+	m.manual[name] = tag
+	if taken := m.takenOut[name]; taken != "" && !above(taken, tag) {
+		delete(m.takenOut, name)
+	}
+	if above(old, tag) && !m.isHeld(name, old) {
+		m.takenOut[name] = old
+	}
+}
+
+// isHeld reports whether a tag is no higher than one that a person has taken out.
+func (m *model) isHeld(name, tag string) bool {
+	return m.takenOut[name] != "" && !above(tag, m.takenOut[name])
 }
 
 // admit returns the release of a tag that tagtide used, unless it should not have.
@@ -185,7 +207,7 @@ func (m *model) outstanding() (wrong []string) {
 			}
 			continue
 		}
-		if above(m.manual[s.name], best) {
+		if above(m.manual[s.name], best) || m.isHeld(s.name, best) {
 			best = m.manual[s.name]
 		}
 		if got, _ := valueIn(m.head.Files[s.file()]); got != best {
