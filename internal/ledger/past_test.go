@@ -87,9 +87,12 @@ var histories = map[string]struct {
 		r.bump("1", "2")
 		r.commit(personAddress, "Merge branch 'main' into 'main'", at("1"), r.aside(func() { r.edit(at("1")) }))
 	}},
-	"git pull":                    {want: "person 2>1, bot 1>2", make: revertBehind("Merge branch 'main' of host:fleet")},
-	"git merge origin/main":       {want: "person 2>1, bot 1>2", make: revertBehind("Merge remote-tracking branch 'origin/main'")},
-	"git merge main, then pushed": {want: "person 2>1, bot 1>2", make: revertBehind("Merge branch 'main' into feature")},
+	"git pull": {want: "person 2>1, bot 1>2",
+		make: revertBehind("Merge branch 'main' of host:fleet")},
+	"git merge origin/main": {want: "person 2>1, bot 1>2",
+		make: revertBehind("Merge remote-tracking branch 'origin/main'")},
+	"git merge main, then pushed": {want: "person 2>1, bot 1>2",
+		make: revertBehind("Merge branch 'main' into feature")},
 	"the push branch takes in main": {want: "person 2>1, bot 1>2", make: func(r *repo) {
 		base := r.aside(func() { r.edit(files{"notes.md": "meanwhile"}) })
 		r.bump("1", "2")
@@ -252,7 +255,8 @@ func TestAChangeNamesItsCommit(t *testing.T) {
 		Author: "Someone <bot@example.com>", Automated: true, ClaimedSigner: "key 1", ClaimedTag: "2",
 	}
 	verified := "Update\n\nVerified: reg.io/web:2@" + digest + " signed by key 1\n"
-	want.Commit = r.commit(botAddress, verified+strings.Join(Trailers(fleet, []Change{want}), "\n"), bare(digest)).String()
+	message := verified + strings.Join(Trailers(fleet, []Change{want}), "\n")
+	want.Commit = r.commit(botAddress, message, bare(digest)).String()
 	if got := wholePast(t, r.coldReader(), r.head, want.Place); !slices.Equal(got, []Change{want}) {
 		t.Errorf("got %+v\nwant %+v", got, want)
 	}

@@ -49,9 +49,10 @@ func TestClocksJoinInEitherOrder(t *testing.T) {
 	early, late := Clock{Digest: "a", Since: hour(1)}, Clock{Digest: "a", Since: hour(3)}
 	returned := Clock{Digest: "a", Since: hour(3), After: hour(2)}
 	for name, c := range map[string]struct{ x, y, want Clock }{
-		"with none":               {early, Clock{}, early},
-		"two sightings":           {early, late, early},
-		"two digests":             {early, Clock{Digest: "b", Since: hour(2)}, Clock{"b", hour(2), hour(1), time.Time{}}},
+		"with none":     {early, Clock{}, early},
+		"two sightings": {early, late, early},
+		"two digests": {early, Clock{Digest: "b", Since: hour(2)},
+			Clock{"b", hour(2), hour(1), time.Time{}}},
 		"a digest that came back": {early, returned, returned},
 	} {
 		if xy, yx := c.x.join(c.y), c.y.join(c.x); xy != c.want || yx != c.want {

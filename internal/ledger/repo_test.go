@@ -133,7 +133,8 @@ func (r *repo) Diff(_ context.Context, oldTree, newTree git.Hash) ([]git.Differe
 	var found []git.Difference
 	for _, path := range slices.Sorted(maps.Keys(both)) {
 		if old, now := before[path], after[path]; old != now {
-			found = append(found, git.Difference{Path: path, Old: old, New: now, OldMode: modeOf(old), NewMode: modeOf(now)})
+			d := git.Difference{Path: path, Old: old, New: now, OldMode: modeOf(old), NewMode: modeOf(now)}
+			found = append(found, d)
 		}
 	}
 	return found, nil

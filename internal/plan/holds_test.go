@@ -38,7 +38,8 @@ func TestAPersonsCommitWins(t *testing.T) {
 		"under a mirror's name": {world{story: "1.2.0 m.io/proxy/team/web:1.0.0", tags: upTo2}, "Reverted"},
 		"of another image":      {world{story: "reg.io/old:5.0.0 reg.io/old:4.0.0", tags: upTo2}, ">1.2.0"},
 		"a new place": {world{story: revert, tags: upTo2,
-			files: map[string]string{"prod/web.yaml": line("1.0.0"), "test/web.yaml": line("1.0.0")}}, "Reverted >1.2.0"},
+			files: map[string]string{"prod/web.yaml": line("1.0.0"), "test/web.yaml": line("1.0.0")}},
+			"Reverted >1.2.0"},
 		"each marker of the place, but no other image's": {world{story: revert, tags: upTo2,
 			files: map[string]string{"prod/web.yaml": line("1.0.0") + line("1.1.0") + line("reg.io/old:9.0.0")}},
 			"Reverted Reverted >1.2.0"},
@@ -47,7 +48,8 @@ func TestAPersonsCommitWins(t *testing.T) {
 		"which no lower tag ends": {world{story: "2.0.0 ^1.2.0 2.0.0", tags: upTo3, rule: within("1.x")}, "Reverted"},
 		"but a better one":        {world{story: "2.0.0 ^1.2.0 2.0.0", tags: "2.1.0"}, ">2.1.0"},
 		"a revert of a new image": {world{story: "reg.io/old:9.0.0 ^1.2.0 reg.io/old:9.0.0", tags: upTo2}, "Reverted"},
-		"a revert of a new name":  {world{story: "m.io/team/web:1.2.0 ^1.2.0 m.io/team/web:1.2.0", tags: upTo2}, "Reverted"},
+		"a revert of a new name": {world{story: "m.io/team/web:1.2.0 ^1.2.0 m.io/team/web:1.2.0", tags: upTo2},
+			"Reverted"},
 
 		"a digest":     {world{story: "1.0.0@a ^1.0.0@b 1.0.0@a", tags: "1.0.0@b", reflects: true}, "Reverted"},
 		"a new digest": {world{story: "1.0.0@a ^1.0.0@b 1.0.0@a", tags: "1.0.0@c", reflects: true}, ">1.0.0@c"},
@@ -57,7 +59,8 @@ func TestAPersonsCommitWins(t *testing.T) {
 
 func TestARevertsReasonNamesItsCommit(t *testing.T) {
 	why := world{story: "1.0.0 ^1.2.0 1.0.0", tags: upTo2}.plan(t).outcomes[0].Reason
-	if !strings.Contains(why.Message, "Ann took 1.2.0 out in commit commit2") || !strings.Contains(why.Fix, "write 1.2.0") {
+	namesCommit := strings.Contains(why.Message, "Ann took 1.2.0 out in commit commit2")
+	if !namesCommit || !strings.Contains(why.Fix, "write 1.2.0") {
 		t.Error(why)
 	}
 }
@@ -67,7 +70,8 @@ func TestARevertOutlastsChangesToOtherMarkers(t *testing.T) {
 	w := world{story: "1.2.0 1.0.0", tags: upTo2}
 	sameCommit := world{story: "1.2.0 1.3.0"}.changes()
 	otherImage := world{story: "x reg.io/old:9.0.0 ^1.2.0"}.changes()[:1]
-	for name, newer := range map[string][]ledger.Change{"in the same commit": sameCommit, "of another image": otherImage} {
+	cases := map[string][]ledger.Change{"in the same commit": sameCommit, "of another image": otherImage}
+	for name, newer := range cases {
 		in := w.input(t)
 		past := ledger.Past{Changes: slices.Concat(newer, w.changes()), Complete: true}
 		in.Pasts = ledger.KnownPasts(map[ledger.Place]ledger.Past{{File: "prod/web.yaml", Policy: web}: past})
@@ -81,10 +85,11 @@ func TestOnlyAPersonsActMovesAValueDown(t *testing.T) {
 	desc := policy.Rule{Kind: policy.Alphabetical, Descending: true}
 	alpine := policy.Rule{Pattern: `^(.*)-alpine$`, Extract: "$1"}
 	play(t, map[string]scene{
-		"a deleted tag":        {world{story: "1.0.0 ^1.3.0", tags: upTo2}, "WouldDowngrade"},
-		"a gate's refusal":     {world{story: "1.0.0 ^1.3.0", tags: upTo3, refused: "1.3.0"}, "WouldDowngrade"},
-		"a bare digest's tag":  {world{story: "@1.0.0 ^@1.3.0", tags: upTo2, reflects: true}, "WouldDowngrade"},
-		"a bare digest, held":  {world{story: "@1.3.0", tags: upTo3, refused: "1.3.0", reflects: true}, "WouldDowngrade"},
+		"a deleted tag":       {world{story: "1.0.0 ^1.3.0", tags: upTo2}, "WouldDowngrade"},
+		"a gate's refusal":    {world{story: "1.0.0 ^1.3.0", tags: upTo3, refused: "1.3.0"}, "WouldDowngrade"},
+		"a bare digest's tag": {world{story: "@1.0.0 ^@1.3.0", tags: upTo2, reflects: true}, "WouldDowngrade"},
+		"a bare digest, held": {world{story: "@1.3.0", tags: upTo3, refused: "1.3.0", reflects: true},
+			"WouldDowngrade"},
 		"a bare digest, below": {world{story: "@1.0.0 ^@1.1.0", tags: upTo2, reflects: true}, ">@1.2.0"},
 		"another registry":     {world{story: "other.io/team/web:1.5.0", tags: upTo2}, "WouldDowngrade"},
 		"a mirror's folder":    {world{story: "other.io/proxy/team/web:1.5.0", tags: upTo2}, "WouldDowngrade"},
@@ -93,11 +98,12 @@ func TestOnlyAPersonsActMovesAValueDown(t *testing.T) {
 		"another image":        {world{story: "reg.io/team/old:5.0.0", tags: upTo2}, ">1.2.0"},
 		"order: desc":          {world{story: "9-alpine", tags: "7-alpine 9-alpine", rule: desc}, "OldestFirst"},
 
-		"a hot fix":                {world{story: "1.0.0 1.2.1-hotfix", tags: upTo2}, "WouldDowngrade"},
-		"a hot fix under a filter": {world{story: "1.2.1-alpine-fix", tags: "1.2.0-alpine", rule: alpine}, "WouldDowngrade"},
-		"a hot fix's release":      {world{story: "1.0.0 1.3.0-hotfix", tags: upTo3}, ">1.3.0"},
-		"a suffix, out of range":   {world{story: "2.0.0-hotfix", tags: upTo2, rule: within("1.x")}, ">1.2.0"},
-		"an automation's suffix":   {world{story: "1.0.0 ^1.3.0-rc.1", tags: upTo2}, ">1.2.0"},
+		"a hot fix": {world{story: "1.0.0 1.2.1-hotfix", tags: upTo2}, "WouldDowngrade"},
+		"a hot fix under a filter": {world{story: "1.2.1-alpine-fix", tags: "1.2.0-alpine", rule: alpine},
+			"WouldDowngrade"},
+		"a hot fix's release":    {world{story: "1.0.0 1.3.0-hotfix", tags: upTo3}, ">1.3.0"},
+		"a suffix, out of range": {world{story: "2.0.0-hotfix", tags: upTo2, rule: within("1.x")}, ">1.2.0"},
+		"an automation's suffix": {world{story: "1.0.0 ^1.3.0-rc.1", tags: upTo2}, ">1.2.0"},
 		"an excluded suffix": {world{story: "1.3.0-bad", tags: upTo2, rule: policy.Rule{Exclude: []string{"-bad$"}}},
 			">1.2.0"},
 
@@ -112,9 +118,10 @@ func TestOnlyAPersonsActMovesAValueDown(t *testing.T) {
 func TestWhereRulesLag(t *testing.T) {
 	narrow := within("<1.2.0")
 	play(t, map[string]scene{
-		"a person is ahead":     {world{lag: true, story: "1.1.0 1.3.0", tags: upTo3, rule: narrow}, "AheadOfPolicy"},
-		"of the filter":         {world{lag: true, story: "r1.3.0", tags: upTo2}, "AheadOfPolicy"},
-		"it was admitted":       {world{lag: true, story: "1.3.0", tags: upTo3, rule: narrow, admitted: "1.3.0"}, ">1.1.0"},
+		"a person is ahead": {world{lag: true, story: "1.1.0 1.3.0", tags: upTo3, rule: narrow}, "AheadOfPolicy"},
+		"of the filter":     {world{lag: true, story: "r1.3.0", tags: upTo2}, "AheadOfPolicy"},
+		"it was admitted": {world{lag: true, story: "1.3.0", tags: upTo3, rule: narrow, admitted: "1.3.0"},
+			">1.1.0"},
 		"an automation's value": {world{lag: true, story: "1.0.0 ^1.3.0", tags: upTo3, rule: narrow}, ">1.1.0"},
 		"a value below":         {world{lag: true, story: "0.1.0", tags: upTo2, rule: within("1.x")}, ">1.2.0"},
 		"a person's new image":  {world{lag: true, story: "1.2.0 reg.io/new:0.1.0", tags: upTo2}, "AheadOfPolicy"},
@@ -128,11 +135,12 @@ func TestWhereRulesLag(t *testing.T) {
 
 func TestARememberedDigest(t *testing.T) {
 	play(t, map[string]scene{
-		"replaces an older one":  {world{story: "1.0.0@z", tags: "1.0.0@a", remembers: "a"}, ">1.0.0@a"},
-		"and an automation's":    {world{story: "0.1.0@y ^1.0.0@z", tags: "1.0.0@c", remembers: "a"}, ">1.0.0@a"},
-		"not the tag's own":      {world{story: "1.0.0@a ^1.0.0@b", tags: "1.0.0@b", remembers: "a"}, "DigestOutdated"},
-		"not a person's":         {world{story: "1.0.0@b", tags: "1.0.0@c", remembers: "a"}, "DigestOutdated"},
-		"nor one over it":        {world{story: "1.0.0@z ^1.0.0@a 1.0.0@b", tags: "1.0.0@c", remembers: "a"}, "Reverted"},
+		"replaces an older one": {world{story: "1.0.0@z", tags: "1.0.0@a", remembers: "a"}, ">1.0.0@a"},
+		"and an automation's":   {world{story: "0.1.0@y ^1.0.0@z", tags: "1.0.0@c", remembers: "a"}, ">1.0.0@a"},
+		"not the tag's own":     {world{story: "1.0.0@a ^1.0.0@b", tags: "1.0.0@b", remembers: "a"}, "DigestOutdated"},
+		"not a person's":        {world{story: "1.0.0@b", tags: "1.0.0@c", remembers: "a"}, "DigestOutdated"},
+		"nor one over it": {world{story: "1.0.0@z ^1.0.0@a 1.0.0@b", tags: "1.0.0@c", remembers: "a"},
+			"Reverted"},
 		"nor when none can tell": {world{story: "1.0.0@b", tags: "1.0.0", remembers: "a", down: true}, "CouldNotCheck"},
 		"a pin follows its tag":  {world{story: "1.0.0@a", tags: upTo2}, ">1.2.0@1.2.0"},
 	})
@@ -151,9 +159,10 @@ func TestBlocks(t *testing.T) {
 		"a bare digest's tag": {world{story: "@1.0.0 ^@1.2.0", tags: upTo2, reflects: true, blocks: two}, ">@1.0.0"},
 		"a digest that the tag has got since": {world{files: map[string]string{"a.yaml": part("tag", "1.0.0")},
 			tags: "1.0.0 1.1.0@x", remembers: "a", blocks: block("@x")}, "Blocked"},
-		"a folder":      {world{files: stages, tags: upTo2, blocks: block("1.2.0", "prod")}, ">1.1.0 >1.2.0"},
-		"a pattern":     {world{files: stages, tags: upTo2, blocks: block("1.2.0", "**/web.yaml")}, ">1.1.0 >1.1.0"},
-		"another image": {world{story: bumped, tags: upTo2, blocks: Blocks{{Namespace: "apps", Subject: "x", Tag: "1.2.0"}}}, "current"},
+		"a folder":  {world{files: stages, tags: upTo2, blocks: block("1.2.0", "prod")}, ">1.1.0 >1.2.0"},
+		"a pattern": {world{files: stages, tags: upTo2, blocks: block("1.2.0", "**/web.yaml")}, ">1.1.0 >1.1.0"},
+		"another image": {world{story: bumped, tags: upTo2,
+			blocks: Blocks{{Namespace: "apps", Subject: "x", Tag: "1.2.0"}}}, "current"},
 		"another namespace": {world{story: bumped, tags: upTo2,
 			blocks: Blocks{{Namespace: "x", Subject: image, Tag: "1.2.0"}}}, "current"},
 		"an invalid one":    {world{story: "1.0.0", tags: upTo2, blocks: invalid}, "BlockUnusable"},

@@ -16,9 +16,11 @@ func TestATagAndItsDigestMoveTogether(t *testing.T) {
 	halfBlocked := pair(map[string]string{"a/sum.yaml": sum, "a/tag.yaml": tag})
 	halfBlocked.blocks = block("1.2.0", "a/tag.yaml")
 	play(t, map[string]scene{
-		"both":            {pair(map[string]string{"a/sum.yaml": sum, "a/tag.yaml": tag}), ">@1.2.0 >1.2.0"},
-		"a held tag":      {pair(map[string]string{"a/sum.yaml": sum, "a/tag.yaml": onHold(tag)}), "MarkerHold MarkerHold"},
-		"a held digest":   {pair(map[string]string{"a/sum.yaml": onHold(sum), "a/tag.yaml": tag}), "MarkerHold MarkerHold"},
+		"both": {pair(map[string]string{"a/sum.yaml": sum, "a/tag.yaml": tag}), ">@1.2.0 >1.2.0"},
+		"a held tag": {pair(map[string]string{"a/sum.yaml": sum, "a/tag.yaml": onHold(tag)}),
+			"MarkerHold MarkerHold"},
+		"a held digest": {pair(map[string]string{"a/sum.yaml": onHold(sum), "a/tag.yaml": tag}),
+			"MarkerHold MarkerHold"},
 		"a reverted tag":  {reverted, "Reverted Reverted"},
 		"two versions":    {halfBlocked, "NoDigest NoDigest"},
 		"a tag elsewhere": {pair(map[string]string{"a/sum.yaml": onHold(sum), "b/tag.yaml": tag}), "MarkerHold >1.2.0"},

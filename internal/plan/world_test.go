@@ -179,7 +179,8 @@ func (w world) changes() []ledger.Change {
 	var changes []ledger.Change
 	values := strings.Fields(w.story)
 	for i := len(values) - 1; i > 0; i-- {
-		c := ledger.Change{From: parse(values[i-1]), To: parse(values[i]), Commit: fmt.Sprint("commit", i), Author: "Ann"}
+		c := ledger.Change{From: parse(values[i-1]), To: parse(values[i])}
+		c.Commit, c.Author = fmt.Sprint("commit", i), "Ann"
 		c.Automated = strings.HasPrefix(values[i], "^")
 		if tag, isBare := strings.CutPrefix(values[i], "^@"); isBare {
 			c.ClaimedTag = tag
@@ -260,7 +261,8 @@ func play(t *testing.T, scenes map[string]scene) {
 			}
 			for i, o := range outcomes {
 				if !isAsWanted(o, wants[i]) {
-					t.Errorf("%s:%d is %s at %s (%s: %s), want %s", o.File, o.Line, o.State, o.New, o.Code, o.Message, wants[i])
+					t.Errorf("%s:%d is %s at %s (%s: %s), want %s",
+						o.File, o.Line, o.State, o.New, o.Code, o.Message, wants[i])
 				}
 			}
 		})

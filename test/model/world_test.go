@@ -191,7 +191,8 @@ func (w *world) blocks(inBranch bool) string {
 			if b.stage != "" {
 				spec += fmt.Sprintf(", paths: [%s]", b.stage)
 			}
-			text += harness.Object(objects.Block, fmt.Sprint(i.name, n), "image: %q, %s", w.registry.Host+"/team/"+i.name, spec)
+			name := w.registry.Host + "/team/" + i.name
+			text += harness.Object(objects.Block, fmt.Sprint(i.name, n), "image: %q, %s", name, spec)
 		}
 	}
 	return text
@@ -231,7 +232,8 @@ func (w *world) run(branch string) (pushed bool) {
 	for _, p := range w.places {
 		got, allowed := w.read(p), p.allowed()
 		if !slices.Contains(allowed, got) {
-			w.fail("tagtide %s: %s %s went from %s to %s, want %s\n%v", p.fault(got), p.stage, p.name, p.value, got, allowed[0], out)
+			w.fail("tagtide %s: %s %s went from %s to %s, want %s\n%v",
+				p.fault(got), p.stage, p.name, p.value, got, allowed[0], out)
 		}
 		w.count(p, got)
 		if !p.published[got] {
