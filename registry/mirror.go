@@ -37,7 +37,8 @@ func ParseMirrors(values []string) (Mirrors, error) {
 		// Values are told by their number, since a bad one may hold a login.
 		rule, err := parseMirrorRule(value)
 		if err != nil {
-			return Mirrors{}, fmt.Errorf("value %d: %w; write OLD=NEW, such as docker.io=mirror.example.com/hub", i+1, err)
+			return Mirrors{}, fmt.Errorf("value %d: %w; write OLD=NEW, such as docker.io=mirror.example.com/hub",
+				i+1, err)
 		}
 		contradicts := func(other mirrorRule) bool { return other.old == rule.old && other.new != rule.new }
 		if slices.ContainsFunc(m.rules, contradicts) {

@@ -34,7 +34,8 @@ func TestAMirrorIsAskedAndItsRegistryNamed(t *testing.T) {
 	p.folder(t, "proxy/team/web", "1.1.0", "a: 2\n")
 	p.chart(t, "web", "1.2.0")
 	s.repo.Commit(t, "main", "Deploy", map[string]string{
-		"apps/web.yaml": harness.Marked(old, "api", "1.0.0") + harness.Marked(old, "lags", "1.5.0") + markedChart("oci", "1.0.0"),
+		"apps/web.yaml": harness.Marked(old, "api", "1.0.0") + harness.Marked(old, "lags", "1.5.0") +
+			markedChart("oci", "1.0.0"),
 	})
 	gated := strings.ReplaceAll(harness.Image(old, "api", "1.x"), "metadata: {", "metadata: {labels: {signed: 'yes'}, ")
 	door.Apply(t, "objects", harness.Automation("fleet", s.repo.URL, "")+gated+harness.Image(old, "lags", "1.x")+
@@ -42,8 +43,12 @@ func TestAMirrorIsAskedAndItsRegistryNamed(t *testing.T) {
 		harness.Object(objects.ImageGate, "signed",
 			"policySelector: {matchLabels: {signed: 'yes'}}, verify: {provider: cosign, secretRef: {name: keys}}")+
 		rangeOver("web", old, "1h")+harness.Object(objects.Block, "bad", "image: %s/team/web, tag: 1.1.0", old)+
-		chartObjects("oci")+harness.Object(objects.HelmRepository, "oci", "type: oci, url: 'oci://%s/vendor/helm'", old))
-	flags := []string{"--registry-mirror", old + "=" + p.host + "/proxy", "--registry-mirror", old + "/vendor/helm=http://" + p.host + "/charts"}
+		chartObjects("oci")+
+		harness.Object(objects.HelmRepository, "oci", "type: oci, url: 'oci://%s/vendor/helm'", old))
+	flags := []string{
+		"--registry-mirror", old + "=" + p.host + "/proxy",
+		"--registry-mirror", old + "/vendor/helm=http://" + p.host + "/charts",
+	}
 
 	server := p.Serve(t, door, flags...)
 	harness.AwaitFile(t, s.repo, "main", "apps/web.yaml", old+"/team/api:1.1.0")
@@ -91,7 +96,8 @@ func TestAMirrorGetsOnlyItsOwnLogin(t *testing.T) {
 	registry.Seed(t, "team/web", "1.1.0")
 	p.chart(t, "web", "1.1.0")
 	mirrorOf := func(dir string) string {
-		return strings.TrimPrefix(serveOnLoopback(t, guarded(http.StripPrefix("/helm", http.FileServer(http.Dir(dir))))), "http://")
+		files := http.StripPrefix("/helm", http.FileServer(http.Dir(dir)))
+		return strings.TrimPrefix(serveOnLoopback(t, guarded(files)), "http://")
 	}
 	relative := mirrorOf(indexedCharts(t, "", "1.1.0"))
 	absolute := mirrorOf(indexedCharts(t, "https://"+downloads+"/releases", "1.1.0"))
@@ -105,17 +111,21 @@ func TestAMirrorGetsOnlyItsOwnLogin(t *testing.T) {
 	run := func(user *harness.User, status int, dockerConfig string) string {
 		const repository = "url: %q, interval: 1h, secretRef: {name: login}, %s"
 		yaml := harness.Secret("login", "username", "me", "password", "for-old", ".dockerconfigjson", dockerConfig) +
-			harness.Object(objects.ImageRepository, "web", "image: %s/team/web, interval: 1h, secretRef: {name: login}", old) +
+			harness.Object(objects.ImageRepository, "web",
+				"image: %s/team/web, interval: 1h, secretRef: {name: login}", old) +
 			harness.Object(objects.HelmRepository, "oci", repository, "oci://"+old+"/charts", "type: oci") +
-			harness.Object(objects.HelmRepository, "relative", repository, "https://"+old+"/a?token=for-old", "passCredentials: true") +
-			harness.Object(objects.HelmRepository, "absolute", repository, "http://"+old+"/b/", "passCredentials: true") +
+			harness.Object(objects.HelmRepository, "relative", repository,
+				"https://"+old+"/a?token=for-old", "passCredentials: true") +
+			harness.Object(objects.HelmRepository, "absolute", repository,
+				"http://"+old+"/b/", "passCredentials: true") +
 			chartObjects("oci") + chartObjects("relative") + chartObjects("absolute")
 		return user.Expect(t, status, "run", "-f", objectsIn(t, yaml),
 			"--registry-mirror", old+"="+registry.Host, "--registry-mirror", old+"/a="+relative+"/helm",
 			"--registry-mirror", old+"/b=http://"+absolute+"/helm",
 			"--registry-mirror", downloads+"/releases=http://"+absolute+"/helm").String()
 	}
-	harness.Contains(t, run(harness.NewUser(t), 1, logins()), "docker login "+registry.Host, "give a login for "+relative)
+	harness.Contains(t, run(harness.NewUser(t), 1, logins()),
+		"docker login "+registry.Host, "give a login for "+relative)
 	all := logins(registry.Host, relative, absolute)
 	harness.Contains(t, run(harness.NewUser(t), 0, all), "Artifacts: 5")
 	loggedIn := harness.NewUser(t)
@@ -132,10 +142,12 @@ func TestClocksRunOnWhenAMirrorComesAndGoes(t *testing.T) {
 	digest := registry.Seed(t, "team/web", "1.1.0")
 	publisher{User: user}.run(t, "oras", "cp", "--from-plain-http", "--to-plain-http",
 		registry.Host+"/team/web@"+digest, registry.Host+"/proxy/team/web:1.1.0")
-	dir := objectsIn(t, harness.Image(registry.Host, "web", "1.x")+harness.Object(objects.ImageGate, "aged", "minimumAge: 100h"))
+	dir := objectsIn(t, harness.Image(registry.Host, "web", "1.x")+
+		harness.Object(objects.ImageGate, "aged", "minimumAge: 100h"))
 	firstSeen := regexp.MustCompile(`first seen at \S+Z`)
 	want := firstSeen.FindString(user.Expect(t, 0, "run", "-f", dir).Stdout)
-	for _, flags := range [][]string{{"--registry-mirror", registry.Host + "=" + registry.Host + "/proxy"}, nil} {
+	mirrored := []string{"--registry-mirror", registry.Host + "=" + registry.Host + "/proxy"}
+	for _, flags := range [][]string{mirrored, nil} {
 		out := user.Expect(t, 0, append(flags, "run", "-f", dir)...)
 		if got := firstSeen.FindString(out.Stdout); got == "" || got != want || strings.Contains(out.Stderr, "restarted") {
 			t.Errorf("with %q, want %q:\n%s", flags, want, out)

@@ -55,7 +55,8 @@ func indexedCharts(t *testing.T, baseURL string, versions ...string) (dir string
 	p := publisher{User: harness.NewUser(t)}
 	dir = t.TempDir()
 	for _, version := range versions {
-		harness.WriteFiles(t, p.Home, map[string]string{"web/Chart.yaml": "apiVersion: v2\nname: web\nversion: " + version})
+		chart := "apiVersion: v2\nname: web\nversion: " + version
+		harness.WriteFiles(t, p.Home, map[string]string{"web/Chart.yaml": chart})
 		p.run(t, "helm", "package", "web", "--destination", dir)
 	}
 	p.run(t, "helm", "repo", "index", dir, "--url", baseURL)
@@ -72,7 +73,8 @@ func serveOnLoopback(t *testing.T, handler http.Handler) (url string) {
 func chartObjects(name string) string {
 	return harness.Object(objects.HelmChart, name,
 		"chart: web, version: 1.x, sourceRef: {kind: HelmRepository, name: %s}, interval: 1h", name) +
-		harness.Object(objects.ChartPolicy, name, "chart: web, sourceRef: {name: %s}, policy: {semver: {range: 1.x}}", name)
+		harness.Object(objects.ChartPolicy, name,
+			"chart: web, sourceRef: {name: %s}, policy: {semver: {range: 1.x}}", name)
 }
 
 func markedChart(policy, version string) string {
@@ -236,6 +238,7 @@ func TestAServedVersionOutlastsItsTagAndItsStore(t *testing.T) {
 
 	harness.NewUser(t).Serve(t, cluster)
 	cluster.AwaitCondition(t, objects.OCIRepository, "web", "Ready", false, "1.1.0 is gone upstream")
-	cluster.Apply(t, "block", harness.Object(objects.Block, "incident", "image: %s/team/web, tag: 1.1.0", registry.Host))
+	cluster.Apply(t, "block", harness.Object(objects.Block, "incident",
+		"image: %s/team/web, tag: 1.1.0", registry.Host))
 	cluster.AwaitReady(t, objects.OCIRepository, "web", "1.0.0")
 }

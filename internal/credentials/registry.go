@@ -157,7 +157,8 @@ func (s scope) cloudRegistry(
 	}
 	return s.client(c.id, via, plainHTTP, func() (loginFunc, error) {
 		return func(ctx context.Context, repo registry.Repository) (registry.Login, error) {
-			if _, _, isProviders := registryOf(c.provider, repo.Host()); !isProviders && s.opts.Mirrors.Has(repo.Host()) {
+			_, _, isProviders := registryOf(c.provider, repo.Host())
+			if !isProviders && s.opts.Mirrors.Has(repo.Host()) {
 				return s.mirrorLogin(nil, via.plain(plainHTTP))(ctx, repo)
 			}
 			login, err := c.registryLogin(ctx, repo.Host())
@@ -230,7 +231,9 @@ func (r *Resolver) client(
 		if err != nil {
 			return Registry{}, err
 		}
-		options := registry.Options{Transport: via.transport, Login: login, PlainHTTP: plainHTTP, Mirrors: r.opts.Mirrors}
+		options := registry.Options{
+			Transport: via.transport, Login: login, PlainHTTP: plainHTTP, Mirrors: r.opts.Mirrors,
+		}
 		return Registry{ID: id, Client: registry.New(options)}, nil
 	})
 }

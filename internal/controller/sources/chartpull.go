@@ -96,7 +96,7 @@ func (s *chartSource) fromRepository(ctx context.Context, repo *sourcev1.HelmRep
 	// A range that takes the served version anew has found other bytes under a blocked digest's name.
 	replacesBlocked := found.ByRange && !found.stays && found.Version == served.Version
 	if s.holds(revision, s.inputs(q.name)) && !replacesBlocked {
-		found.Digest = served.Digest
+		found.Digest = cmp.Or(served.Digest, found.Digest)
 		s.held.Pick, s.held.Recipe = found.pick, s.recipe()
 		return s.held, nil
 	}

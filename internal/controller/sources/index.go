@@ -110,7 +110,8 @@ func (s *indexSource) observe(*storedVersion) {}
 
 // index returns the parsed form of a HelmRepository's artifact.
 func (j *job) index(ctx context.Context, owner objects.Key, v *catalog.Version) (*registry.Index, error) {
-	return j.opts.Upstreams.Index(owner, cmp.Or(decode(v).Index.Digest, v.Blob.Digest), func() (*registry.Index, error) {
+	digest := cmp.Or(decode(v).Index.Digest, v.Blob.Digest)
+	return j.opts.Upstreams.Index(owner, digest, func() (*registry.Index, error) {
 		content, err := j.openSource(ctx, owner, v)
 		if err != nil {
 			return nil, err

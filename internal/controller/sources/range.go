@@ -46,7 +46,10 @@ type offer struct {
 // part whether or not it is listed, and stays says that such a pick has won.
 func (j *job) choose(o offer, before ...pick) (_ pick, stays bool, _ error) {
 	blocks := j.blocksOn(o.subject)
-	floor, hasFloor := o.floor(before, blocks)
+	floor, hasFloor, err := o.floor(before, blocks)
+	if err != nil {
+		return pick{}, false, err
+	}
 	why, _ := reason.Of(o.listErr)
 	lostItsLastTag := hasFloor && why.Code == reason.NoSuchRepository
 	if o.listErr != nil && !lostItsLastTag {
@@ -95,16 +98,25 @@ func (j *job) choose(o offer, before ...pick) (_ pick, stays bool, _ error) {
 }
 
 // floor returns the highest of some earlier picks that no person has ruled out since.
-func (o offer) floor(before []pick, blocks plan.Blocks) (highest pick, found bool) {
+func (o offer) floor(before []pick, blocks plan.Blocks) (highest pick, found bool, err error) {
 	for _, p := range before {
+		if p.Subject != o.subject || !o.rule.Admits(p.Version) {
+			continue
+		}
+		// A chart's status has no digest of upstream's.
+		if p.Digest == "" && blocks.NameDigests() && slices.Contains(o.listed, p.Version) {
+			p.Digest, err = o.digestOf(p.Version)
+			if err != nil {
+				return pick{}, false, err
+			}
+		}
 		_, blocked := p.refusal(blocks)
-		stands := p.Subject == o.subject && o.rule.Admits(p.Version) && !blocked
-		if stands && (!found || o.rule.Compare(p.Version, highest.Version) > 0) {
+		if !blocked && (!found || o.rule.Compare(p.Version, highest.Version) > 0) {
 			highest, found = p, true
 		}
 	}
 	highest.ByRange = true
-	return highest, found
+	return highest, found, nil
 }
 
 // blocksOn returns the namespace's Blocks that hold everywhere. The object runs again when they change.

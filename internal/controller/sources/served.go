@@ -55,7 +55,7 @@ func (j *job) findServed() servedVersion {
 	served := servedAs(obj, current.Revision, current.Reason)
 	if len(current.Manifests) > 0 {
 		served.Digest = current.Manifests[0].Digest
-	} else if served.Digest == "" {
+	} else if current.Reason == sourcev1.ChartPullSucceededReason {
 		served.Digest = current.Blob.Digest
 	}
 	return served
