@@ -2,14 +2,15 @@ package bench
 
 import (
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/testpeer"
 	"github.com/tagtide/tagtide/test/harness"
 )
@@ -57,6 +58,7 @@ func (r *repository) addReferences(b *testing.B, count int) {
 }
 
 // BenchmarkOutside meters a cold run beside 500 MB of YAML files that do not compress, in three sizes.
+// It stores no artifact, which would have to hold those files.
 func BenchmarkOutside(b *testing.B) {
 	for _, named := range []int{5, 5000, 100_000} {
 		b.Run(fmt.Sprint(named), func(b *testing.B) {
@@ -64,7 +66,7 @@ func BenchmarkOutside(b *testing.B) {
 			f := newFleet(b, shape{images: 10, files: 200})
 			f.git.addNoise(b, count, total/count)
 			_, before := f.git.server.Traffic()
-			f.runCold(b, "", "apps")
+			f.runCold(b, "", "apps", "--controllers", "images")
 			_, after := f.git.server.Traffic()
 			record(b, files, outsideShare(named), 100*float64(after-before)/float64(total))
 		})
@@ -77,13 +79,14 @@ func (r *repository) addNoise(b *testing.B, count, size int) {
 		b.Fatal(err)
 	}
 	defer script.Close()
-	fmt.Fprintf(script, "commit refs/heads/main\ncommitter A Person <person@example.com> 1800000000 +0000\ndata 4\nData\nfrom %s\n", r.head)
+	fmt.Fprint(script, "commit refs/heads/main\ncommitter A Person <person@example.com> 1800000000 +0000\n")
+	fmt.Fprintf(script, "data 4\nData\nfrom %s\n", r.head)
 	random, data := rand.NewChaCha8([32]byte{}), make([]byte, size)
 	for i := range count {
 		_, _ = random.Read(data) // it never fails
 		fmt.Fprintf(script, "M 100644 inline data/%d/%d.yaml\ndata %d\n%s\n", i/filesInFolder, i, size, data)
 	}
-	if _, err := script.Seek(0, 0); err != nil {
+	if _, err := script.Seek(0, io.SeekStart); err != nil {
 		b.Fatal(err)
 	}
 	r.feed(b, script, "-c", "core.compression=0", "fast-import", "--quiet", "--depth=0")
@@ -118,13 +121,12 @@ func BenchmarkHistory(b *testing.B) {
 }
 
 // runCold times "run" with an empty store and cache, and takes its commit back. An empty program is our own.
-func (f *fleet) runCold(b *testing.B, program, path string) (took, cpu time.Duration) {
-	yaml := harness.Object(objects.GitRepository, "fleet", "url: %q, interval: 1h, ref: {branch: main}", f.git.URL) +
-		harness.Object(objects.ImageUpdateAutomation, "fleet", "interval: 1h, sourceRef: {kind: GitRepository, name: fleet}, "+
-			"update: {path: %q}, git: {commit: {author: {name: tagtide, email: tagtide@example.com}}}", "./"+path)
+func (f *fleet) runCold(b *testing.B, program, path string, flags ...string) (took, cpu time.Duration) {
+	update := fmt.Sprintf("update: {path: %q}, sourceRef:", "./"+path)
+	yaml := strings.Replace(harness.Automation("fleet", f.git.URL, ""), "sourceRef:", update, 1)
 	door, user := harness.NewFiles(b), harness.NewUser(b)
 	door.Apply(b, "objects", yaml+f.imageObjects())
-	args := append([]string{"run", "--store", b.TempDir()}, door.Flags(user)...)
+	args := slices.Concat([]string{"run", "--store", b.TempDir()}, door.Flags(user), flags)
 	var cmd *exec.Cmd
 	if program == "" {
 		cmd = user.Tagtide(args...)
