@@ -118,7 +118,8 @@ func updatedIn(outcomes []marker.Outcome) (updated []marker.Outcome) {
 func (r Result) Diff() string {
 	var diff strings.Builder
 	for _, e := range r.edits {
-		diff.WriteString(udiff.Unified(diffLabel("a/"+e.Path, e.Old), diffLabel("b/"+e.Path, e.New), string(e.Old), string(e.New)))
+		before, after := diffLabel("a/"+e.Path, e.Old), diffLabel("b/"+e.Path, e.New)
+		diff.WriteString(udiff.Unified(before, after, string(e.Old), string(e.New)))
 	}
 	return diff.String()
 }

@@ -373,7 +373,7 @@ func TestAChartRollsBackWithItsLock(t *testing.T) {
 	in, charts := newIncident(t), newMuseum(t)
 	charts.release(t, "1.0.0", nil)
 	in.objects = harness.Automation("fleet", in.repo.URL, "") +
-		harness.Object(objects.HelmRepository, "museum", "interval: 1h, url: %q", charts.URL) +
+		harness.Object(objects.HelmRepository, "museum", "interval: 1h, url: %q", charts.URL+"?token=hush") +
 		harness.Object(objects.ChartPolicy, "web", "sourceRef: {name: museum}, chart: cart, policy: {semver: {range: 1.x}}")
 	chart := fmt.Sprintf("apiVersion: v2\nname: shop\nversion: 0.1.0\ndependencies:\n- name: cart\n  repository: %s\n"+
 		"  version: 1.0.0 # {\"$chartpolicy\": \"apps:web\"}\n", charts.URL)
@@ -387,6 +387,9 @@ func TestAChartRollsBackWithItsLock(t *testing.T) {
 
 	in.rollBack(t, 0)
 	in.run(t)
+	if strings.Contains(in.repo.Git(t, "show", "main"), "hush") {
+		t.Error("the Block has the repository's token")
+	}
 	untilGenerated, _, _ := strings.Cut(lock, "generated:")
 	harness.Contains(t, in.repo.File(t, "main", "shop/Chart.lock"), untilGenerated)
 	harness.Contains(t, in.repo.File(t, "main", "shop/Chart.yaml"), chart)

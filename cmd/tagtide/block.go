@@ -40,9 +40,10 @@ run moves Git off them. VERSION is a tag, a digest or TAG@DIGEST.`,
 			if f.lift {
 				unchanged, do = "Nothing changes: .tagtide/ has no such Block.", (*commits.Controller).Lift
 			}
-			return f.commit(cmd.Context(), g, policy, unchanged, func(a *app.App, c commits.Command) (commits.CommandResult, error) {
+			change := func(a *app.App, c commits.Command) (commits.CommandResult, error) {
 				return do(a.Updates, cmd.Context(), c, f.versions)
-			})
+			}
+			return f.commit(cmd.Context(), g, policy, unchanged, change)
 		},
 	}
 	f.bindCommit(cmd)
@@ -78,7 +79,7 @@ func (f *blockFlags) parse(args []string) (policy string, err error) {
 		return "", err
 	}
 	if _, err := semver.NewConstraint(f.versions.Range); err != nil && f.versions.Range != "" {
-		return "", fmt.Errorf("--range %q is not a semver range; write one as in 1.2.x or \">=2.0.0 <2.1.0\"", f.versions.Range)
+		return "", fmt.Errorf("--range %q is not a semver range; write one as in 1.2.x", f.versions.Range)
 	}
 	switch {
 	case f.lift:

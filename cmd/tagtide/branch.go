@@ -35,7 +35,8 @@ func (f *branchFlags) bindBranch(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	f.bindChoosing(flags)
 	f.bindOneShot(flags)
-	flags.StringArrayVar(&f.within, "path", nil, "only this `folder`, file or pattern, from the repository's root (repeatable)")
+	flags.StringArrayVar(&f.within, "path", nil,
+		"only this `folder`, file or pattern, from the repository's root (repeatable)")
 
 	// These mean what they do to a server. Its other flags keep their defaults.
 	var ofServer pflag.FlagSet
@@ -43,8 +44,10 @@ func (f *branchFlags) bindBranch(cmd *cobra.Command) {
 	f.kube.bind(&ofServer)
 	ofServer.Lookup("kube").Usage = "read the objects of a cluster, and write nothing to it"
 	for _, name := range []string{
-		"git-url", "allow-cross-namespace-markers", "cache-dir", "max-download-bytes", "max-unpacked-bytes", "max-files",
-		"kube", "watch-all-namespaces", "watch-label-selector", "feature-gates", "default-service-account", "all-file-types",
+		"git-url", "allow-cross-namespace-markers", "cache-dir",
+		"max-download-bytes", "max-unpacked-bytes", "max-files",
+		"kube", "watch-all-namespaces", "watch-label-selector",
+		"feature-gates", "default-service-account", "all-file-types",
 	} {
 		flags.AddFlag(ofServer.Lookup(name))
 	}
@@ -89,7 +92,8 @@ func (f *commitFlags) requireReason() error {
 	return nil
 }
 
-// commit runs a command on a policy, and prints what it did. unchanged is the line for a command that had nothing to do.
+// commit runs a command on a policy, and prints what it did. unchanged is the line
+// for a command that had nothing to do.
 func (f *commitFlags) commit(
 	ctx context.Context, g *globals, policy, unchanged string,
 	do func(*app.App, commits.Command) (commits.CommandResult, error),
@@ -166,7 +170,8 @@ func commitsText(style terminal.Style, result commits.CommandResult) string {
 		case result.DryRun:
 			fmt.Fprintf(&text, "Would push to %s:\n\n%s", target, style.Diff(c.Diff))
 		case c.PullRequest != "":
-			fmt.Fprintf(&text, "The push to %s was refused. %s\n", target, style.Yellow("Merge "+terminal.Line(c.PullRequest)))
+			merge := style.Yellow("Merge " + terminal.Line(c.PullRequest))
+			fmt.Fprintf(&text, "The push to %s was refused. %s\n", target, merge)
 		default:
 			fmt.Fprintf(&text, "%s %.7s to %s\n", style.Green("Pushed"), c.Commit, target)
 		}

@@ -38,7 +38,8 @@ registry or server is needed, and a deleted policy keeps its history.`,
 		RunE: func(cmd *cobra.Command, args []string) error { return f.history(cmd.Context(), g, append(args, "")[0]) },
 	}
 	f.bindBranch(cmd)
-	cmd.Flags().StringVar(&f.at, "at", "", "show what stood at this `time`: RFC 3339, or a local date and time; a date alone is its end")
+	cmd.Flags().StringVar(&f.at, "at", "",
+		"show what stood at this `time`: RFC 3339, or a local date and time; a date alone is its end")
 	return cmd
 }
 
@@ -52,7 +53,8 @@ func (f *historyFlags) history(ctx context.Context, g *globals, name string) err
 		return err
 	}
 	defer a.Close()
-	q := commits.HistoryQuery{At: at, Lookup: a.Lookup(), Policy: func(key objects.Key) bool { return isCalled(key, name) }}
+	q := commits.HistoryQuery{At: at, Lookup: a.Lookup()}
+	q.Policy = func(key objects.Key) bool { return isCalled(key, name) }
 	if words := strings.Split(name, "/"); len(words) > 1 {
 		q.Namespace = words[len(words)-2]
 	}
@@ -102,7 +104,8 @@ func parseTime(text string) (time.Time, error) {
 			}
 		}
 	}
-	return time.Time{}, fmt.Errorf(`--at is %q; write it as 2026-03-03, "2026-03-03 14:30" or 2026-03-03T14:30:00Z`, text)
+	const forms = `2026-03-03, "2026-03-03 14:30" or 2026-03-03T14:30:00Z`
+	return time.Time{}, fmt.Errorf("--at is %q; write it as %s", text, forms)
 }
 
 // printHistory prints a row for each entry. With standing, a row is a version and not a change.
@@ -125,7 +128,8 @@ func printHistory(entries []commits.HistoryEntry, standing bool) error {
 		if !standing {
 			versions = versionText(e.From, e.FromDigest) + " -> " + versions
 		}
-		cells := []string{e.Time.Local().Format("2006-01-02 15:04Z07:00"), e.Commit[:7], file, e.Policy, versions, byText(e)}
+		when := e.Time.Local().Format("2006-01-02 15:04Z07:00")
+		cells := []string{when, e.Commit[:7], file, e.Policy, versions, byText(e)}
 		for i := range cells {
 			cells[i] = terminal.Line(cells[i])
 		}

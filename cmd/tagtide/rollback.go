@@ -39,17 +39,19 @@ if that branch refuses it. No server is needed, but gates must pass the version.
 				return err
 			}
 			ctx := cmd.Context()
-			return f.commit(ctx, g, args[0], "Nothing changes.", func(a *app.App, c commits.Command) (commits.CommandResult, error) {
+			rollBack := func(a *app.App, c commits.Command) (commits.CommandResult, error) {
 				if c.Policy.Kind == objects.ChartPolicy {
 					version.Tag = strings.ReplaceAll(version.Tag, "_", "+")
 				}
 				a.Choose(ctx)
 				return a.Updates.Rollback(ctx, c, version)
-			})
+			}
+			return f.commit(ctx, g, args[0], "Nothing changes.", rollBack)
 		},
 	}
 	f.bindCommit(cmd)
-	cmd.Flags().StringVar(&to, "to", "", "`version` for every place above it: TAG, TAG@DIGEST or DIGEST (default: the one before)")
+	cmd.Flags().StringVar(&to, "to", "",
+		"`version` for every place above it: TAG, TAG@DIGEST or DIGEST (default: the one before)")
 	return cmd
 }
 

@@ -79,7 +79,7 @@ type commit struct {
 	previous git.Hash
 	claims   claims
 	isRevert bool
-	// edits holds what differs from previous, by path. At the start of history it is nil.
+	// edits holds what differs from previous, by path. At the start of history only a log fills it in.
 	edits map[string]*edit
 	// matches says whether the claims match the diff, once that has been checked.
 	matches *bool

@@ -92,7 +92,8 @@ func (w *logWalk) window(ctx context.Context, h git.Hash) ([]*commit, error) {
 			return nil, err
 		}
 		if c.edits == nil {
-			if c.edits, err = w.editsBetween(ctx, git.Hash{}, c.Tree); err != nil {
+			c.edits, err = w.editsBetween(ctx, git.Hash{}, c.Tree)
+			if err != nil {
 				return nil, err
 			}
 		}
@@ -173,7 +174,8 @@ func (w *logWalk) visit(ctx context.Context, c *commit) error {
 func (w *logWalk) asked(changes []Change) []Change {
 	switch {
 	case w.At.IsZero():
-		return slices.DeleteFunc(changes, func(c Change) bool { return c.From.Tag == c.To.Tag && c.From.Digest == c.To.Digest })
+		keepsVersion := func(c Change) bool { return c.From.Tag == c.To.Tag && c.From.Digest == c.To.Digest }
+		return slices.DeleteFunc(changes, keepsVersion)
 	case !w.reached:
 		return nil
 	}

@@ -121,7 +121,8 @@ func (s *site) rollBackToEarlier(r *Rollback, value Value) marker.Decision {
 			continue
 		}
 		if s.move != nil && passedOver != nil {
-			d.Reason = reason.New(reason.MovedDown, "it goes further back, since %s", strings.Join(passedOver, ", and "))
+			d.Reason = reason.New(reason.MovedDown, "it goes further back, since %s",
+				strings.Join(passedOver, ", and "))
 		}
 		return d
 	}
@@ -196,7 +197,8 @@ func (s *site) rollBackThroughGates(c choose.Choice, to stay) marker.Decision {
 		s.waiting = true
 		return held(reason.Reason{})
 	case answer.Err != nil:
-		return s.refuseRollback(reason.New(reason.CouldNotCheck, "could not put %s to the gates: %v", to.Ref, answer.Err))
+		why := reason.New(reason.CouldNotCheck, "could not put %s to the gates: %v", to.Ref, answer.Err)
+		return s.refuseRollback(why)
 	case answer.refuses():
 		return s.refuseRollback(answer.Refusal.WithFix("name another version with --to, or change the gate"))
 	}

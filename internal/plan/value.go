@@ -129,7 +129,8 @@ func (s *site) value() Value {
 		}
 	}
 	slices.Reverse(way)
-	return Value{stay: way[0], earlier: way[1:], complete: past.Complete, Held: s.Group.Hold || s.Group.Refusal.Code != ""}
+	isHeld := s.Group.Hold || s.Group.Refusal.Code != ""
+	return Value{stay: way[0], earlier: way[1:], complete: past.Complete, Held: isHeld}
 }
 
 // tagsBesideDigest returns the group's tag. For a bare digest that is the nearest tag with

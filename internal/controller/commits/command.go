@@ -138,7 +138,8 @@ func (c *Controller) checkoutOf(ctx context.Context, lookup objects.Lookup, entr
 	if a.Spec.GitSpec == nil {
 		return nil, err
 	}
-	if job.Remote, err = c.opts.Credentials.GitRepository(ctx, lookup, source); err != nil {
+	job.Remote, err = c.opts.Credentials.GitRepository(ctx, lookup, source)
+	if err != nil {
 		return nil, err
 	}
 	job.Remote.Timeout = cmp.Or(c.opts.Timeout, job.Remote.Timeout)
@@ -157,12 +158,14 @@ func (c *Controller) checkoutsFor(ctx context.Context, cmd Command) ([]*checkedO
 		return nil, err
 	}
 	if len(all) == 0 {
-		return nil, fmt.Errorf("no ImageUpdateAutomation selects %s, so there is no branch to commit to; add one", cmd.Policy)
+		return nil, fmt.Errorf("no ImageUpdateAutomation selects %s, so there is no branch to commit to; add one",
+			cmd.Policy)
 	}
 	for _, co := range all {
 		job, a := &co.job, co.automations[0]
 		if co.branch() == "" {
-			return nil, fmt.Errorf("%s checks out no branch to commit to; name one in git.checkout.ref", objects.KeyOf(a))
+			return nil, fmt.Errorf("%s checks out no branch to commit to; name one in git.checkout.ref",
+				objects.KeyOf(a))
 		}
 		if job.PushBranch != "" && job.PushBranch != co.branch() {
 			job.Refspec, job.PushOptions = "", nil // they are meant for that branch
@@ -171,7 +174,8 @@ func (c *Controller) checkoutsFor(ctx context.Context, cmd Command) ([]*checkedO
 		if cmd.DryRun {
 			continue
 		}
-		if job.Signer, err = credentials.Signer(ctx, cmd.Lookup, a.Namespace, a.Spec.GitSpec.Commit.SigningKey); err != nil {
+		job.Signer, err = credentials.Signer(ctx, cmd.Lookup, a.Namespace, a.Spec.GitSpec.Commit.SigningKey)
+		if err != nil {
 			return nil, fmt.Errorf("%s signs its commits: %w", objects.KeyOf(a), err)
 		}
 	}
@@ -226,7 +230,9 @@ func (c *Controller) deliver(ctx context.Context, cmd Command, e errand, result 
 	job.Files = e.files
 	job.Message = func([]marker.Outcome, string) (string, error) { return e.message, nil }
 	done, err := e.run(ctx, job)
-	commit := CommandCommit{URL: e.url(), Branch: e.branch(), Commit: done.Commit, Message: e.message, Diff: done.Diff()}
+	commit := CommandCommit{
+		URL: e.url(), Branch: e.branch(), Commit: done.Commit, Message: e.message, Diff: done.Diff(),
+	}
 	for _, o := range done.Outcomes {
 		isOurs := policyOf(&o) == cmd.Policy
 		if isOurs && (o.State == marker.Updated || o.State == marker.Held) {

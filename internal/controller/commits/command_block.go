@@ -26,19 +26,20 @@ type Versions struct{ Tag, Range, Digest string }
 
 // Block commits a Block to each branch that lacks it. It asks no registry.
 func (c *Controller) Block(ctx context.Context, cmd Command, versions Versions) (CommandResult, error) {
-	return c.changeBlocks(ctx, cmd, versions, "block", func(_ *git.Repo, has branchBlocks, b newBlock) (map[string][]byte, error) {
+	add := func(_ *git.Repo, has branchBlocks, b newBlock) (map[string][]byte, error) {
 		if b.isAmong(has.all) {
 			return nil, nil
 		}
 		return map[string][]byte{b.path(): b.yaml()}, nil
-	})
+	}
+	return c.changeBlocks(ctx, cmd, versions, "block", add)
 }
 
 // Lift removes from each branch the Blocks that name some versions. Without any, it removes the policy's only Block.
 func (c *Controller) Lift(ctx context.Context, cmd Command, versions Versions) (CommandResult, error) {
 	var left plan.Blocks
 	var lifted newBlock
-	result, err := c.changeBlocks(ctx, cmd, versions, "lift", func(repo *git.Repo, has branchBlocks, b newBlock) (map[string][]byte, error) {
+	remove := func(repo *git.Repo, has branchBlocks, b newBlock) (map[string][]byte, error) {
 		files, err := filesToLift(repo, has, b)
 		for file, blocks := range has.byFile {
 			if _, goes := files[file.path]; !goes {
@@ -47,7 +48,8 @@ func (c *Controller) Lift(ctx context.Context, cmd Command, versions Versions) (
 		}
 		lifted = b
 		return files, err
-	})
+	}
+	result, err := c.changeBlocks(ctx, cmd, versions, "lift", remove)
 	if err != nil {
 		return result, err
 	}
@@ -57,7 +59,9 @@ func (c *Controller) Lift(ctx context.Context, cmd Command, versions Versions) (
 			left = append(left, controller.BlockOf(entry))
 		}
 	}
-	left = slices.DeleteFunc(left, func(b plan.Block) bool { return b.Namespace != lifted.Namespace || b.Subject != lifted.Subject })
+	left = slices.DeleteFunc(left, func(b plan.Block) bool {
+		return b.Namespace != lifted.Namespace || b.Subject != lifted.Subject
+	})
 	if why, blocked := left.Refuse(lifted.Tag, lifted.Digest); blocked {
 		result.Warnings = append(result.Warnings, why.Message+", which this command does not lift")
 	}
@@ -156,7 +160,8 @@ func filesToLift(repo *git.Repo, has branchBlocks, b newBlock) (map[string][]byt
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(blocks, func(other plan.Block) bool { return !matches(other) }) || !holdsOnlyBlocks(content) {
+		hasOtherBlocks := slices.ContainsFunc(blocks, func(other plan.Block) bool { return !matches(other) })
+		if hasOtherBlocks || !holdsOnlyBlocks(content) {
 			return nil, fmt.Errorf("%s holds more than that Block; take the Block out of it by hand", file.path)
 		}
 		files[file.path] = nil

@@ -46,7 +46,7 @@ func makeBlock(policy objects.Key, spec v1alpha1.BlockSpec) (newBlock, error) {
 
 	const maxWords = 54
 	words := notInName.ReplaceAllString(strings.ToLower(policy.Name+" "+spec.Tag+" "+spec.Range), "-")
-	identity := fmt.Appendf(nil, "%q", append([]string{b.Namespace, b.Subject, b.Tag, spec.Range, b.Digest}, b.Paths...))
+	identity := fmt.Appendf(nil, "%q %q", []string{b.Namespace, b.Subject, b.Tag, spec.Range, b.Digest}, b.Paths)
 	object.Name = fmt.Sprintf("%s-%.4x", strings.Trim(words[:min(len(words), maxWords)], "-"), sha256.Sum256(identity))
 	return newBlock{object, b}, b.Err
 }

@@ -57,7 +57,8 @@ type HistoryEntry struct {
 // History reads the branches that the automations check out, and returns the newest change
 // first. It uses nothing but Git. A branch that cannot be read stops no other.
 func (c *Controller) History(ctx context.Context, q HistoryQuery) ([]HistoryEntry, error) {
-	checkouts, err := c.checkoutsOf(ctx, q.Lookup, func(r route) bool { return q.Namespace == "" || r.sees(q.Namespace) })
+	mayServe := func(r route) bool { return q.Namespace == "" || r.sees(q.Namespace) }
+	checkouts, err := c.checkoutsOf(ctx, q.Lookup, mayServe)
 	if len(checkouts) == 0 && err == nil {
 		checkouts, err = c.checkoutsOf(ctx, q.Lookup, func(route) bool { return true })
 	}

@@ -26,7 +26,8 @@ func (c *Controller) proposeErrand(
 	template := c.templateFor(e.checkedOut)
 	if template == nil {
 		return refusal.WithFix("add a PullRequestTemplate for %s, and a pull request is opened instead; "+
-			"or pipe this command with --dry-run into \"git apply\", and open one yourself", objects.KeyOf(e.automations[0])).Err(nil)
+			"or pipe this command with --dry-run into \"git apply\", and open one yourself",
+			objects.KeyOf(e.automations[0])).Err(nil)
 	}
 	login, err := c.opts.Credentials.Forge(ctx, cmd.Lookup, template, e.source)
 	if err != nil {
@@ -46,7 +47,8 @@ func (c *Controller) proposeErrand(
 	if err != nil {
 		return fmt.Errorf("%s, and no pull request was opened: %w", refusal.Message, err)
 	}
-	if at := slices.IndexFunc(open, func(pr forge.PullRequest) bool { return strings.HasPrefix(pr.Head, prefix) }); at >= 0 {
+	at := slices.IndexFunc(open, func(pr forge.PullRequest) bool { return strings.HasPrefix(pr.Head, prefix) })
+	if at >= 0 {
 		commit.PullRequest, commit.Commit = open[at].URL, open[at].HeadCommit
 		return nil
 	}

@@ -77,10 +77,12 @@ func (c *Controller) Rollback(ctx context.Context, cmd Command, to marker.Ref) (
 
 // findVersions reads what stands in each branch, and settles which version to take out.
 func (r *rollback) findVersions(ctx context.Context) (err error) {
-	if r.paths, err = plan.ParsePaths(r.Paths); err != nil {
+	r.paths, err = plan.ParsePaths(r.Paths)
+	if err != nil {
 		return fmt.Errorf("--path: %w", err)
 	}
-	if r.policy, r.order.Offline, err = r.choices.ForRollback(r.Policy); err != nil {
+	r.policy, r.order.Offline, err = r.choices.ForRollback(r.Policy)
+	if err != nil {
 		return err
 	}
 	// A policy that has failed early knows neither name.
@@ -107,7 +109,8 @@ func (r *rollback) findVersions(ctx context.Context) (err error) {
 	newest, found := plan.Newest(r.policy, r.values)
 	switch {
 	case len(r.values) > 0 && !found:
-		return fmt.Errorf("every marker of %s%s is held, so nothing can move; edit the values by hand", r.Policy, r.where())
+		return fmt.Errorf("every marker of %s%s is held, so nothing can move; edit the values by hand",
+			r.Policy, r.where())
 	case !found:
 		return fmt.Errorf("no marker%s has a version of %s; check --path and update.path", r.where(), r.Policy)
 	}
@@ -192,8 +195,8 @@ func (r *rollback) planMoves(ctx context.Context) (moves []*plan.Move, err error
 }
 
 func (r *rollback) raced() error {
-	return reason.New(reason.MarkedValueRaced, "someone has just changed a value of %s, so nothing was rolled back", r.Policy).
-		WithFix("look at tagtide history, and run this again if it is still needed").Err(nil)
+	return reason.New(reason.MarkedValueRaced, "someone has just changed a value of %s, so nothing was rolled back",
+		r.Policy).WithFix("look at tagtide history, and run this again if it is still needed").Err(nil)
 }
 
 // run runs a job until its plan lacks nothing.
@@ -247,7 +250,9 @@ func (r *rollback) blocksFor(ctx context.Context, moves []*plan.Move, result *Co
 	digests := map[string]string{}
 	withDigest := func(ref marker.Ref) marker.Ref {
 		if _, asked := digests[ref.Tag]; ref.Digest == "" && !asked {
-			digests[ref.Tag] = r.choices.Answer(ctx, plan.Question{Asks: plan.DigestOf, Policy: r.Policy, Tag: ref.Tag}).Digest
+			// With no answer, the Block goes by the tag alone.
+			q := plan.Question{Asks: plan.DigestOf, Policy: r.Policy, Tag: ref.Tag}
+			digests[ref.Tag] = r.choices.Answer(ctx, q).Digest
 		}
 		return marker.Ref{Tag: ref.Tag, Digest: cmp.Or(ref.Digest, digests[ref.Tag])}
 	}
@@ -290,9 +295,11 @@ func (r *rollback) newestFirst(a, b marker.Ref) int {
 	return cmp.Or(r.policy.Rule.Compare(b.Tag, a.Tag), strings.Compare(b.Digest, a.Digest))
 }
 
-// errand returns the branch's commit. One in which nothing moves still gets the Blocks, or it would take the version up.
+// errand returns the branch's commit. One in which nothing moves still gets the Blocks,
+// or it would take the version up.
 func (b *rollbackBranch) errand(all []*plan.Move, blocks []newBlock) errand {
-	e := errand{checkedOut: b.checkedOut, verb: "rollback", name: blocks[0].object.Name, files: map[string][]byte{}, run: b.run}
+	e := errand{checkedOut: b.checkedOut, verb: "rollback", name: blocks[0].object.Name, run: b.run}
+	e.files = map[string][]byte{}
 	var body, trailers []string
 	for _, m := range b.moves {
 		change := m.Change()
@@ -315,7 +322,8 @@ func (b *rollbackBranch) errand(all []*plan.Move, blocks []newBlock) errand {
 		}
 		from, to = append(from, was), append(to, now)
 	}
-	subject := fmt.Sprintf("Rollback of %s/%s from %s to %s%s", b.Policy.Namespace, b.Policy.Name, listed(from), listed(to), b.where())
+	subject := fmt.Sprintf("Rollback of %s/%s from %s to %s%s",
+		b.Policy.Namespace, b.Policy.Name, listed(from), listed(to), b.where())
 	e.message = commandMessage(e.verb, subject, b.Reason, slices.Compact(body), slices.Compact(trailers))
 	return e
 }

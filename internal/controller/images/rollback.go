@@ -3,6 +3,7 @@ package images
 import (
 	"context"
 	"fmt"
+	"net/url"
 	"slices"
 
 	imagev1 "github.com/fluxcd/image-reflector-controller/api/v1"
@@ -25,8 +26,14 @@ func (c *Controller) BlockSpec(key objects.Key) (v1alpha1.BlockSpec, error) {
 	case *imagev1.ImageRepository:
 		return v1alpha1.BlockSpec{Image: repository.Spec.Image}, nil
 	case *sourcev1.HelmRepository:
+		address, err := url.Parse(repository.Spec.URL)
+		if err != nil {
+			return v1alpha1.BlockSpec{}, fmt.Errorf("%s has an invalid URL; correct it", origin.Key)
+		}
+		// A Block goes into Git, and these may hold a login.
+		address.User, address.RawQuery = nil, ""
 		chart := entry.Object.(*v1alpha1.ChartPolicy).Spec.Chart
-		return v1alpha1.BlockSpec{Chart: &v1alpha1.BlockedChart{Repository: repository.Spec.URL, Name: chart}}, nil
+		return v1alpha1.BlockSpec{Chart: &v1alpha1.BlockedChart{Repository: address.String(), Name: chart}}, nil
 	}
 	return v1alpha1.BlockSpec{}, fmt.Errorf("%s refers to %s, which is missing; add it", key, Origin(entry.Object))
 }
@@ -50,7 +57,8 @@ func (s *Choices) ForRollback(key objects.Key) (_ *plan.Policy, offline string, 
 		rule = Rule(obj.Spec.Policy, obj.Spec.FilterTags)
 		rule.Chart = true
 	}
-	if p.Rule, err = policy.New(rule); err != nil {
+	p.Rule, err = policy.New(rule)
+	if err != nil {
 		return nil, "", fmt.Errorf("%s cannot tell which version is the higher: %w", key, err)
 	}
 	// The specs are empty only if no gate selects the policy, and it demands none.
@@ -66,10 +74,11 @@ func (s *Choices) ForRollback(key objects.Key) (_ *plan.Policy, offline string, 
 // That counts where Git has its digest, or the store knows nothing of the tag.
 func (o *outcome) vetRollback(ctx context.Context, q plan.Question) plan.Answer {
 	request := *o.request
-	var err error
-	if request.Policy, err = policy.New(policy.Rule{Kind: policy.Alphabetical}); err != nil {
+	anyTag, err := policy.New(policy.Rule{Kind: policy.Alphabetical})
+	if err != nil {
 		return plan.Answer{Err: err}
 	}
+	request.Policy = anyTag
 	storeKnowsBetter := q.Digest == "" && request.Clocks != nil && !request.Clocks.Get(q.Tag).Since.IsZero()
 	if !q.InGitSince.IsZero() && !storeKnowsBetter {
 		request.Gates = slices.Clone(request.Gates)
