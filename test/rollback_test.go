@@ -484,6 +484,28 @@ func TestBlocksInTheBranchBreakNoBuild(t *testing.T) {
 	}
 }
 
+func TestCommandsGoByTheObjectsOfTheBranch(t *testing.T) {
+	in, user := newIncident(t, "1.0.0", "1.1.0", "1.2.0", "1.3.0"), harness.NewUser(t)
+	in.repo.Commit(t, "main", "Start", map[string]string{".tagtide/objects.yaml": in.objects})
+	in.deploy(t, prodFile, "1.0.0", "1.1.0", "1.2.0", "1.3.0")
+	stale := in.repo.Work(t, "main").Dir
+
+	user.Expect(t, 0, "rollback", "--from", in.repo.URL, "apps/web", "--reason", "INC-42")
+	user.Expect(t, 0, "rollback", "-f", stale, "apps/web", "--reason", "INC-43")
+	user.Expect(t, 0, "block", "--from", in.repo.URL, "apps/web", "1.4.0", "--reason", "INC-44")
+	user.Expect(t, 0, "run", "--from", in.repo.URL, "--controllers", "images")
+	in.expect(t, prodFile, "1.1.0")
+	harness.Contains(t, user.Expect(t, 0, "history", "--from", in.repo.URL).Stdout, "1.3.0 -> 1.2.0", "1.2.0 -> 1.1.0")
+
+	gate := harness.Object(objects.ImageGate, "mainframe", "platforms: [linux/s390x]")
+	in.repo.Commit(t, "main", "Gate", map[string]string{".tagtide/gate.yaml": gate})
+	again := []string{"rollback", "-f", stale, "apps/web", "--reason", "INC-45"}
+	harness.Contains(t, user.Expect(t, 1, again...).Stderr, "ImageGate mainframe")
+	harness.WriteFiles(t, stale, map[string]string{".tagtide/objects.yaml": strings.Replace(in.objects, `"1.x"`, `"*"`, 1)})
+	harness.Contains(t, user.Expect(t, 1, again...).Stderr, "git pull")
+	in.expect(t, prodFile, "1.1.0")
+}
+
 func TestARollbackOnAProtectedBranch(t *testing.T) {
 	gitea, in := testpeer.StartGitea(t), newIncident(t, "1.0.0", "1.1.0", "1.2.0")
 	repo := onGitea(t, gitea)

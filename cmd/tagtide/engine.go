@@ -33,6 +33,8 @@ type engineFlags struct {
 	yes         bool
 	// stores is set for a command that has the flags of [engineFlags.bindWriting].
 	stores bool
+	// commitsItself is set for a command that commits although its objects only have a dry run.
+	commitsItself bool
 	// branch says where in Git the objects are.
 	branch branch.Options
 	// wrapDoor, if set, stands between the files and the engine.
@@ -58,7 +60,8 @@ func (f *engineFlags) bindFrom(flags *pflag.FlagSet) {
 // follower returns what reads the objects' branch, and completes the paths.
 func (f *engineFlags) follower(follow bool) (*branch.Follower, error) {
 	options := f.branch
-	options.Pull, options.DryRun = follow, f.config.DryRun
+	options.Pull = options.Pull || follow
+	options.DryRun = f.config.DryRun && !f.commitsItself
 	if options.From == "" && options.Branch != "" {
 		return nil, errors.New("--branch works only with --from")
 	}

@@ -38,6 +38,9 @@ if that branch refuses it. No server is needed, but gates must pass the version.
 			if err := f.requireReason(); err != nil {
 				return err
 			}
+			// The gates are those at the tip of the branch, however old a checkout is.
+			f.branch.Checkouts, f.branch.Pull = true, true
+			f.commitsItself = !f.dryRun
 			ctx := cmd.Context()
 			rollBack := func(a *app.App, c commits.Command) (commits.CommandResult, error) {
 				if c.Policy.Kind == objects.ChartPolicy {
