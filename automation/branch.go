@@ -84,6 +84,11 @@ func (r *run) isSpent(ctx context.Context, branch divergence, base *work) (bool,
 	if branch.merged() || !branch.own {
 		return branch.merged(), nil
 	}
+	// A refspec into the base cannot take a branch that the base has left behind.
+	checkedOut, _ := git.Branch(r.Checkout)
+	if r.target == git.Heads+checkedOut && branch.fork != base.parent {
+		return true, nil
+	}
 	differences, err := r.differences(ctx, branch)
 	if err != nil {
 		return false, err

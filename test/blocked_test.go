@@ -164,6 +164,7 @@ func TestABlockedVersionLeavesAPullRequest(t *testing.T) {
 		block("tag: 1.2.0")
 		s.run()
 		s.repo.expect(s.t, "1 open Update web to 1.1.0")
+		s.rules = suspended(s.rules)
 		block("range: '>1.0.0'")
 		s.run()
 		s.repo.expect(s.t, "1 closed Update web to 1.1.0")

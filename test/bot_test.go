@@ -19,35 +19,32 @@ import (
 
 func TestAWebhookStormIsCoalesced(t *testing.T) {
 	s, door := newShop(t), harness.NewFiles(t)
-	var scans atomic.Int64
-	var unlisted sync.Map
+	var scans, fenceScans atomic.Int64
 	s.registry = testpeer.MemoryRegistry(t, func(next http.Handler) http.Handler {
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			if strings.HasSuffix(r.URL.Path, "/tags/list") {
+			switch r.URL.Path {
+			case "/v2/team/web/tags/list":
 				scans.Add(1)
+			case "/v2/team/fence/tags/list":
+				fenceScans.Add(1)
 			}
-			withoutTags(&unlisted, next).ServeHTTP(w, r)
+			next.ServeHTTP(w, r)
 		})
 	})
 	s.registry.Seed(t, "team/web", "1.1.0")
+	s.registry.Seed(t, "team/fence", "1.1.0")
+	door.Apply(t, "fence", harness.Image(s.registry.Host, "fence", "1.x"))
 	door.Apply(t, "shop", harness.Image(s.registry.Host, "web", "1.x")+harness.Automation("fleet", s.repo.URL, ""))
-	user := harness.NewUser(t)
-	server := user.Serve(t, door)
+	server := harness.NewUser(t).Serve(t, door)
 	s.await(t, "1.1.0")
+	server.AwaitReady(t, objects.ImagePolicy, "fence", "1.1.0")
 
-	// Only a webhook can tell of this tag. A scan that is asked for comes after any that a webhook has started.
-	const announced = "1.1.1"
-	unlisted.Store(announced, true)
-	s.registry.Seed(t, "team/web", announced)
-	catchUp := func() {
-		user.Expect(t, 0, "reconcile", "--server", server.URL(), "imagerepository", "apps/web")
-		user.Expect(t, 0, "reconcile", "--server", server.URL(), "imagepolicy", "apps/web")
-		user.Expect(t, 0, "reconcile", "--server", server.URL(), "imageupdateautomation", "apps/fleet")
-	}
+	scans.Store(0)
+	fenceScans.Store(0)
 	for _, authorization := range []string{"", "Bearer wrong"} {
 		event := fmt.Sprintf(
 			`{"events":[{"action":"push","target":{"repository":"team/web","tag":%q},"request":{"host":%q}}]}`,
-			announced, s.registry.Host)
+			"1.1.1", s.registry.Host)
 		request, err := http.NewRequest(http.MethodPost, server.HookURL(), strings.NewReader(event))
 		if err != nil {
 			t.Fatal(err)
@@ -58,13 +55,14 @@ func TestAWebhookStormIsCoalesced(t *testing.T) {
 			t.Errorf("with Authorization %q the answer is %d", authorization, code)
 		}
 	}
-	catchUp()
-	s.expect(t, "main", "1.1.0")
-	server.Hook(t, s.registry.Host, "team/web", announced)
-	catchUp()
-	s.expect(t, "main", announced)
+	// A later webhook for a tag that does not come has its image scanned at once, and again after
+	// a while. However slow the machine, a scan that a refused one had started would come before that.
+	server.Hook(t, s.registry.Host, "team/fence", "1.1.1")
+	testpeer.Eventually(t, "the later webhook's second scan", func() bool { return fenceScans.Load() >= 2 })
+	if n := scans.Load(); n != 0 {
+		t.Fatalf("refused webhooks caused %d scans", n)
+	}
 
-	scans.Store(0)
 	start := time.Now()
 	for i := range 10_000 {
 		tag := "1.1.0"

@@ -131,3 +131,17 @@ func TestABumpWhoseAnswerWasLostReachesTheRefspecIfTheGatesStillAgree(t *testing
 		s.expect("deploy:web.yaml", "1.1.0")
 	})
 }
+
+func TestARefspecIntoTheBaseCatchesUpWithAPersonWhoCameFirst(t *testing.T) {
+	inEachMode(t, func(s *story) {
+		plain := s.repo.objects
+		s.pushTo("branch: auto")
+		s.release("web", "1.1.0")
+		s.runTo("1.0.0")
+		persons := s.commit(map[string]string{"notes.txt": "A person's work.\n"})
+		s.repo.objects = plain
+		s.pushTo("branch: auto, refspec: 'refs/heads/auto:refs/heads/main'")
+		s.runTo("1.1.0")
+		s.repo.Git(s.t, "merge-base", "--is-ancestor", persons, "main")
+	})
+}

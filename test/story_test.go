@@ -80,13 +80,6 @@ func (s *story) withFaults(next http.Handler) http.Handler {
 			http.Error(w, "not now", http.StatusForbidden)
 			return
 		}
-		withoutTags(&s.unlisted, next).ServeHTTP(w, r)
-	})
-}
-
-// withoutTags is a registry whose lists omit some tags that it has.
-func withoutTags(unlisted *sync.Map, next http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if !strings.HasSuffix(r.URL.Path, "/tags/list") {
 			next.ServeHTTP(w, r)
 			return
@@ -98,7 +91,7 @@ func withoutTags(unlisted *sync.Map, next http.Handler) http.Handler {
 		}
 		_ = json.Unmarshal(whole.Body.Bytes(), &list) // an error has no tags
 		list.Tags = slices.DeleteFunc(list.Tags, func(tag string) bool {
-			_, omitted := unlisted.Load(tag)
+			_, omitted := s.unlisted.Load(tag)
 			return omitted
 		})
 		w.WriteHeader(whole.Code)

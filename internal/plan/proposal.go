@@ -6,6 +6,7 @@ import (
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/ledger"
 	"github.com/tagtide/tagtide/reason"
+	"github.com/tagtide/tagtide/registry"
 )
 
 // proposal returns what an open pull request does to the site's value, or else to another at
@@ -17,8 +18,23 @@ func (s *site) proposal() (_ ledger.Change, isProposed bool) {
 	}
 	own := slices.IndexFunc(changes, func(c ledger.Change) bool { return c.From == s.Group.Current })
 	change := changes[max(own, 0)]
-	_, blocked := s.blocks().Refuse(change.To.Tag, change.To.Digest)
+	_, blocked := s.blocksOn(change.To.Name).Refuse(change.To.Tag, change.To.Digest)
 	return change, !blocked && change.To != marker.Ref{} && change.To != s.Group.Current
+}
+
+// blocksOn returns the site's Blocks. A policy that has not run does not know its image, so
+// there it goes by the name in Git or, if that has none, returns all that might concern it.
+func (s *site) blocksOn(name string) Blocks {
+	if s.Policy.Subject != "" {
+		return s.blocks()
+	}
+	namespace := s.Policy.Key.Namespace
+	if image, err := registry.ParseRepository(name); name != "" && err == nil {
+		return s.maker.Blocks.On(namespace, image.String(), s.Path())
+	}
+	return slices.DeleteFunc(slices.Clone(s.maker.Blocks), func(b Block) bool {
+		return b.Namespace != namespace || !b.covers(s.Path())
+	})
 }
 
 // repeat proposes again exactly what a pull request has, if the value has not changed under it.

@@ -190,14 +190,15 @@ func (p *proposer) lastCommitOf(ctx context.Context, merged forge.PullRequest) (
 	if forge.Provider(p.template.Spec.Provider) != forge.GitLab || merged.HeadRef == "" {
 		return merged.HeadRef, nil
 	}
-	err := p.opts.Upstreams.UseGit(ctx, p.job.Remote, func(repo *git.Repo) error {
-		_, err := repo.Fetch(ctx, gitremote.Ref{Name: merged.HeadRef})
+	var kept git.Revision
+	err := p.opts.Upstreams.UseGit(ctx, p.job.Remote, func(repo *git.Repo) (err error) {
+		kept, err = repo.Listed(ctx, merged.HeadRef)
 		return err
 	})
-	if errors.Is(err, git.ErrNoRef) {
-		return merged.HeadCommit, nil
+	if kept.Commit.IsZero() {
+		return merged.HeadCommit, err
 	}
-	return merged.HeadRef, err
+	return kept.Commit.String(), err
 }
 
 func (p *proposer) Delete(ctx context.Context, branch string) error {
