@@ -183,7 +183,7 @@ func (s *story) try() (said string, succeeded bool) {
 	}
 	files := harness.Files{Dir: s.repo.user.Home + "/objects"}
 	files.Apply(s.t, "all", all)
-	out := s.repo.user.Try(s.t, "run", "-f", files.Dir, "--controllers", "images")
+	out := s.repo.user.Try(s.t, "run", "-f", files.Dir, "--controllers", "images", "--timeout", "2m")
 	return out.String(), out.Status == 0
 }
 
