@@ -66,7 +66,9 @@ func TestMetricsAndLogs(t *testing.T) {
 	t.Run("the alerts and the manual name what is served", func(t *testing.T) {
 		names, manual := regexp.MustCompile(`\b(tagtide|gotk)_\w+`), readText(t, "../docs/reference/operations.md")
 		for _, name := range names.FindAllString(readText(t, "../examples/alerts.yaml")+manual, -1) {
-			if families[strings.TrimSuffix(name, "_bucket")] == nil {
+			// This one has a series only while a source's version is gone, which upstream_test.go brings about.
+			isRare := name == "tagtide_gone_artifacts"
+			if !isRare && families[strings.TrimSuffix(name, "_bucket")] == nil {
 				t.Errorf("%s is not served", name)
 			}
 		}
