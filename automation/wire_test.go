@@ -131,7 +131,9 @@ func TestFilesOutsideThePathStayOnTheServer(t *testing.T) {
 			f.useCache(automation.Options{CacheDir: dir})
 			f.job.Path = "apps"
 			outside := map[string]string{
-				"data/dump.yaml": noise(1, large), "data/old.yaml": manifest("web", "0.1.0"), "top.yaml": manifest("web", "0.1.0"),
+				"data/dump.yaml": noise(1, large),
+				"data/old.yaml":  manifest("web", "0.1.0"),
+				"top.yaml":       manifest("web", "0.1.0"),
 			}
 			f.commit("main", outside)
 
@@ -153,7 +155,8 @@ func TestFilesOutsideThePathStayOnTheServer(t *testing.T) {
 			client := artifacts.NewGitClient(dir)
 			defer client.Close()
 			for _, sparse := range [][]string{{"apps"}, nil, {"data"}} {
-				tree, _, err := client.Fetch(t.Context(), f.job.Remote, f.job.Checkout, artifacts.GitOptions{Sparse: sparse})
+				options := artifacts.GitOptions{Sparse: sparse}
+				tree, _, err := client.Fetch(t.Context(), f.job.Remote, f.job.Checkout, options)
 				f.must(err)
 				tree.Close()
 				isSparing := server.filters && slices.Contains(sparse, "apps")

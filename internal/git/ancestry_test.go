@@ -60,7 +60,9 @@ func line(t *testing.T, repo *testpeer.GitRepo, commits int) {
 }
 
 // withAncestry lends the history of some branches to f.
-func withAncestry(t *testing.T, c *Cache, repo *testpeer.GitRepo, branches []string, f func(*Ancestry, []Hash) error) error {
+func withAncestry(
+	t *testing.T, c *Cache, repo *testpeer.GitRepo, branches []string, f func(*Ancestry, []Hash) error,
+) error {
 	return c.Use(t.Context(), gitremote.Remote{URL: repo.URL}, func(r *Repo) error {
 		a := r.Ancestry()
 		var tips []Hash
@@ -135,7 +137,8 @@ func TestAncestryAgreesWithGit(t *testing.T) {
 			if mark == 1 {
 				branch = "main"
 			}
-			fmt.Fprintf(&script, "commit refs/heads/%s\nmark :%d\ncommitter A <a@example.com> %d +0000\ndata 1\nc\n", branch, mark, mark)
+			fmt.Fprintf(&script, "commit refs/heads/%s\nmark :%d\n", branch, mark)
+			fmt.Fprintf(&script, "committer A <a@example.com> %d +0000\ndata 1\nc\n", mark)
 			switch {
 			case branch == "unrelated" || mark == 1:
 			case last[branch] == 0:
@@ -149,9 +152,11 @@ func TestAncestryAgreesWithGit(t *testing.T) {
 		repo.Git(t, "branch", "merged", "main~66")
 
 		for _, other := range append(branches, "merged") {
-			listed, _ := localgit.Repo{Dir: repo.Dir}.Git("merge-base", "--all", "main", other) // it fails if there is none
+			// It fails if there is none.
+			listed, _ := localgit.Repo{Dir: repo.Dir}.Git("merge-base", "--all", "main", other)
 			bases := strings.Fields(listed)
-			err := withAncestry(t, newCache(t, ""), repo, []string{"main", other}, func(a *Ancestry, tips []Hash) error {
+			both := []string{"main", other}
+			err := withAncestry(t, newCache(t, ""), repo, both, func(a *Ancestry, tips []Hash) error {
 				base, errBase := a.MergeBase(t.Context(), tips[0], tips[1])
 				if base.IsZero() != (len(bases) == 0) || !base.IsZero() && !slices.Contains(bases, base.String()) {
 					t.Errorf("main and %s part at %s, want one of %v", other, base, bases)
@@ -187,7 +192,8 @@ func TestHistoryOfARewrittenBranchIsNotTakenAsEnded(t *testing.T) {
 func TestHistoryEndsWhereAShallowServersDoes(t *testing.T) {
 	eachServer(t, func(t *testing.T, _ *testpeer.GitHTTP, repo *testpeer.GitRepo) {
 		line(t, repo, 10)
-		if err := os.WriteFile(filepath.Join(repo.Dir, "shallow"), []byte(repo.Head(t, "main~3")+"\n"), 0o600); err != nil {
+		cut := []byte(repo.Head(t, "main~3") + "\n")
+		if err := os.WriteFile(filepath.Join(repo.Dir, "shallow"), cut, 0o600); err != nil {
 			t.Fatal(err)
 		}
 		repo.Git(t, "gc", "--quiet", "--prune=now")
@@ -217,8 +223,11 @@ func TestAReferenceThatWasNotAskedForIsNotAbsent(t *testing.T) {
 			branches, errBranches := r.ListedBranches(ctx, "auto")
 			inReview, errReview := r.InReview(ctx, head)
 			name, errName := r.DefaultBranch(ctx)
-			if other.Commit != head || !absent.Commit.IsZero() || fmt.Sprintf("%v %v %s", branches, inReview, name) != "[auto-web] true main" {
-				t.Errorf("got %v, %v, %v, %v, %q", other, absent, branches, inReview, name)
+			if other.Commit != head || !absent.Commit.IsZero() {
+				t.Errorf("got %v and %v", other, absent)
+			}
+			if !slices.Equal(branches, []string{"auto-web"}) || !inReview || name != "main" {
+				t.Errorf("got %v, %v, %q", branches, inReview, name)
 			}
 			return errors.Join(errOther, errAbsent, errBranches, errReview, errName)
 		})

@@ -67,7 +67,7 @@ func (d *differ) trees(ctx context.Context, prefix string, oldTree, newTree Hash
 	return nil
 }
 
-// differingEntries returns the entries of two trees, less those that they share at their start and end.
+// differingEntries returns the entries of two trees, less most of those that they share.
 func (d *differ) differingEntries(oldTree, newTree Hash) (before, after []TreeEntry, err error) {
 	oldData, errOld := d.repo.treeData(oldTree)
 	newData, errNew := d.repo.treeData(newTree)
@@ -150,6 +150,8 @@ func (d *differ) entry(ctx context.Context, prefix string, old, next TreeEntry) 
 	if old.Mode == filemode.Dir || next.Mode == filemode.Dir {
 		return d.trees(ctx, path+"/", old.Hash, next.Hash)
 	}
-	d.found = append(d.found, Difference{Path: path, Old: old.Hash, New: next.Hash, OldMode: old.Mode, NewMode: next.Mode})
+	d.found = append(d.found, Difference{
+		Path: path, Old: old.Hash, New: next.Hash, OldMode: old.Mode, NewMode: next.Mode,
+	})
 	return nil
 }

@@ -55,7 +55,8 @@ func TestDiffAgreesWithGit(t *testing.T) {
 			}
 			var got, want []string
 			for _, d := range differences {
-				got = append(got, fmt.Sprintf(":%06o %06o %s %s %s", uint32(d.OldMode), uint32(d.NewMode), d.Old, d.New, d.Path))
+				modes := fmt.Sprintf(":%06o %06o", uint32(d.OldMode), uint32(d.NewMode))
+				got = append(got, fmt.Sprintf("%s %s %s %s", modes, d.Old, d.New, d.Path))
 			}
 			for raw := range strings.Lines(repo.Git(t, "diff-tree", "-r", "--root", "--no-commit-id", h.String())) {
 				want = append(want, strings.Join(slices.Delete(strings.Fields(raw), 4, 5), " "))
