@@ -88,15 +88,17 @@ func rangeOver(name, host, interval string) string {
 
 func TestAForksWebhookWakesItsGitRepository(t *testing.T) {
 	t.Parallel()
-	origin, fork := newShop(t), newShop(t)
+	origin := newShop(t)
+	fork := origin.git.Repo(t, "fork")
+	fork.Commit(t, "main", "Fork", map[string]string{"trial.yaml": "a: 0\n"})
 	door := harness.NewFiles(t)
 	door.Apply(t, "objects", harness.Object(objects.GitRepository, "fleet",
 		"url: %q, ref: {branch: main}, interval: 1h", origin.repo.URL))
-	server := harness.NewUser(t).Serve(t, door, "--git-url", origin.repo.URL+"="+fork.repo.URL)
+	server := harness.NewUser(t).Serve(t, door, "--git-url", origin.repo.URL+"="+fork.URL)
 	server.AwaitReady(t, objects.GitRepository, "fleet", "")
 
-	commit := fork.repo.Commit(t, "main", "Try something", map[string]string{"trial.yaml": "a: 1\n"})
-	gitHook(t, server, fork.repo.URL, "refs/heads/main")
+	commit := fork.Commit(t, "main", "Try something", map[string]string{"trial.yaml": "a: 1\n"})
+	harness.Contains(t, gitHook(t, server, fork.URL, "refs/heads/main"), `"woken":1`)
 	server.AwaitReady(t, objects.GitRepository, "fleet", commit)
 }
 
@@ -111,7 +113,15 @@ func TestAnEventUnderAnInnerNameWakesEveryKind(t *testing.T) {
 	server.AwaitReady(t, objects.ImagePolicy, "web", "1.0.0")
 
 	p.folder(t, "team/web", "1.1.0", "a: 2\n")
-	server.Hook(t, "registry.inner.invalid:5000", "team/web", "1.1.0")
+	const event = `{"events": [{"action": "push", "target": {"repository": "team/web", "tag": "1.1.0"},
+		"request": {"host": "registry.inner.invalid:5000"}}]}`
+	request, err := http.NewRequest(http.MethodPost, server.HookURL(), strings.NewReader(event))
+	if err != nil {
+		t.Fatal(err)
+	}
+	request.Header.Set("Authorization", "Bearer "+harness.HookToken)
+	_, answer := harness.Do(t, request)
+	harness.Contains(t, answer, `"woken":2`)
 	server.AwaitReady(t, objects.ImagePolicy, "web", "1.1.0")
 	server.AwaitReady(t, objects.OCIRepository, "web", "1.1.0")
 }
