@@ -13,10 +13,24 @@ import (
 )
 
 var (
-	firstSeed = flag.Uint64("seed", 1, "the first seed")
-	seeds     = flag.Uint64("seeds", 3, "how many seeds to run")
+	firstSeed = flag.Uint64("seed", 1, "the first seed, with -seeds")
+	seeds     = flag.Uint64("seeds", 0, "how many seeds to run, from the first on; 0 runs the usual ones")
 	steps     = flag.Int("steps", 100, "how many steps each seed takes")
 )
+
+// usualSeeds are few, and between them fail without any one of the holds that the model knows.
+var usualSeeds = []uint64{1, 3, 6}
+
+func seedsToRun() []uint64 {
+	if *seeds == 0 {
+		return usualSeeds
+	}
+	var all []uint64
+	for i := range *seeds {
+		all = append(all, *firstSeed+i)
+	}
+	return all
+}
 
 func TestMain(m *testing.M) { os.Exit(harness.Main(m)) }
 
@@ -47,7 +61,7 @@ func TestTagtideKeepsTheRules(t *testing.T) {
 	for _, s := range allSteps {
 		deck = append(deck, slices.Repeat([]step{s}, s.weight)...)
 	}
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	for _, seed := range seedsToRun() {
 		t.Run(fmt.Sprint("seed", seed), func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, seed)
