@@ -1,7 +1,7 @@
 package test
 
 import (
-	"fmt"
+	"crypto/rand"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -219,6 +219,36 @@ func TestWhichCheckoutsAreHeld(t *testing.T) {
 	}
 }
 
+func TestABlockInTheOwnFolderNeedsNoPullUntilItIsLifted(t *testing.T) {
+	onEachStore(t, func(t *testing.T, s ruledShop, user func() *harness.User) {
+		work := s.clone(t)
+		s.push(t, ".tagtide/blocks/web.yaml", s.bans()["block"]["rules/block.yaml"])
+		s.registry.Seed(t, "team/web", "1.2.0")
+		user().Expect(t, 0, "run", "-f", work.Dir)
+		s.expect(t, "main", "1.1.0")
+
+		work.Git(t, "pull", "--quiet")
+		s.push(t, ".tagtide/blocks/web.yaml", "")
+		harness.Contains(t, user().Expect(t, 1, "run", "-f", work.Dir).String(), "Block "+harness.Namespace+"/bad is gone", "git pull")
+	})
+}
+
+func TestFromFetchesOnlyWhatTheObjectsNeed(t *testing.T) {
+	s := newRuledShop(t)
+	s.repo.Git(t, "config", "uploadpack.allowFilter", "true")
+	s.repo.Git(t, "config", "uploadpack.allowAnySHA1InWant", "true")
+	var data strings.Builder
+	for data.Len() < 2<<20 {
+		data.WriteString(rand.Text())
+	}
+	s.repo.Commit(t, "main", "Add data", map[string]string{"data/set.json": data.String(), "rules/set.bin": "and " + data.String()})
+	_, before := s.git.Traffic()
+	harness.NewUser(t).Expect(t, 0, "explain", "--from", s.repo.URL, "-f", "rules", harness.Namespace+"/web")
+	if _, after := s.git.Traffic(); after-before > 100<<10 {
+		t.Errorf("reading the objects took %d bytes", after-before)
+	}
+}
+
 func TestARewrittenBranchHoldsItsOldCheckout(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s ruledShop, user func() *harness.User) {
 		s.push(t, rulesFile, s.withRange("*"))
@@ -333,29 +363,34 @@ func TestServePollsTheBranchOfASuspendedAutomation(t *testing.T) {
 }
 
 func TestFollowingCostsAWarmBumpNoRequest(t *testing.T) {
-	s := newRuledShop(t)
-	var cost []int64
-	for i, dir := range []string{objectsIn(t, s.objects), s.clone(t).Dir} {
+	t.Parallel()
+	// requests returns those of a bump on tagtide's own commit, and of one on a commit that touches no input.
+	requests := func(inCheckout bool) (counts [2]int64) {
+		s := ruledShop{newShop(t)}
+		s.push(t, rulesFile, s.objects)
+		dir := objectsIn(t, s.objects)
+		if inCheckout {
+			dir = s.clone(t).Dir
+		}
 		server := harness.NewUser(t).Serve(t, flagDoor{"-f", dir, "--controllers", "images"})
-		bump := func(patch int) {
-			tag := fmt.Sprintf("1.%d.%d", 2+i, patch)
+		defer server.Stop(t)
+		bump := func(tag string) int64 {
+			before, _ := s.git.Traffic()
 			s.release(t, server, tag)
 			s.await(t, tag)
 			s.awaitLookAt(t, server)
+			after, _ := s.git.Traffic()
+			return after - before
 		}
-		s.await(t, []string{"1.1.0", "1.2.2"}[i])
-		s.awaitLookAt(t, server)
-		bump(0)
-		before, _ := s.git.Traffic()
-		bump(1)
-		s.push(t, "README.md", fmt.Sprintln("edition", i))
-		bump(2)
-		after, _ := s.git.Traffic()
-		cost = append(cost, after-before)
-		server.Stop(t)
+		s.await(t, "1.1.0")
+		bump("1.2.0")
+		counts[0] = bump("1.3.0")
+		s.push(t, "README.md", "Read me.\n")
+		counts[1] = bump("1.4.0")
+		return counts
 	}
-	if cost[1] > cost[0] {
-		t.Errorf("two bumps take %d requests from a checkout, and %d from a folder", cost[1], cost[0])
+	if following, plain := requests(true), requests(false); following != plain {
+		t.Errorf("two bumps take %d requests from a checkout, and %d from a folder", following, plain)
 	}
 }
 

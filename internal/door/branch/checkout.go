@@ -42,17 +42,26 @@ func (f *Follower) loadCheckout(ctx context.Context, loader *gitops.Loader) Read
 
 func checkoutsOf(paths []string) (checkouts []*checkout.Repository) {
 	for _, given := range paths {
-		path, err := filepath.Abs(given)
-		if err == nil {
-			path, err = filepath.EvalSymlinks(path)
+		path := realPath(given)
+		if given == "-" || path == "" {
+			continue
 		}
 		root := checkout.Root(path)
 		isKnown := slices.ContainsFunc(checkouts, func(c *checkout.Repository) bool { return c.Root == root })
-		if err == nil && given != "-" && root != "" && !isKnown {
+		if root != "" && !isKnown {
 			checkouts = append(checkouts, checkout.Open(root))
 		}
 	}
 	return checkouts
+}
+
+// realPath returns "" for a path that leads nowhere.
+func realPath(given string) string {
+	path, err := filepath.Abs(given)
+	if err == nil {
+		path, _ = filepath.EvalSymlinks(path)
+	}
+	return path
 }
 
 // noteWriters keeps those that a fault may hide, since they go on in their last good form.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	autov1 "github.com/fluxcd/image-automation-controller/api/v1"
 	"github.com/go-git/go-git/v5/plumbing"
@@ -17,6 +18,9 @@ import (
 	"github.com/tagtide/tagtide/internal/gitops/checkout"
 	"github.com/tagtide/tagtide/internal/objects"
 )
+
+// ownFolder, at the root of a branch, holds Blocks that count with no load.
+const ownFolder = ".tagtide/"
 
 // A comparison sets three loads side by side: the checkout as it is, without its
 // local edits, and after a pull. Untracked files are in all three.
@@ -76,13 +80,31 @@ func (c *comparison) run(ctx context.Context, repo *git.Repo) (verdict, error) {
 	}
 
 	v := verdict{hasEdits: unreadable != nil || firstDifference(clean, c.mine, (*gitops.Set).All) != ""}
-	switch {
-	case c.mayPull && !v.hasEdits:
+	if c.mayPull && !v.hasEdits {
 		v.pulled = &pulled
-	case firstDifference(c.mine, pulled, rulesOf) != "":
-		v.movedOn = firstDifference(clean, pulled, rulesOf)
+		return v, nil
+	}
+	rules := func(set *gitops.Set) map[objects.Key]objects.Entry { return c.withoutBranchBlocks(rulesOf(set), atTip) }
+	if firstDifference(c.mine, pulled, rules) != "" {
+		v.movedOn = firstDifference(clean, pulled, rules)
 	}
 	return v, nil
+}
+
+// withoutBranchBlocks leaves out the Blocks that the checkout lacks and that automations
+// read from the branch themselves, so that a rollback calls for no pull.
+func (c *comparison) withoutBranchBlocks(rules map[objects.Key]objects.Entry, atTip files) map[objects.Key]objects.Entry {
+	mine := c.mine.Set.All()
+	maps.DeleteFunc(rules, func(key objects.Key, entry objects.Entry) bool {
+		if _, isMine := mine[key]; isMine || key.Kind != objects.Block {
+			return false
+		}
+		// The file is named as the user would, and may be in the remote alone.
+		above, name, isInOwnFolder := strings.Cut(entry.Origin.File, ownFolder)
+		_, isAtTip := atTip[ownFolder+name]
+		return isInOwnFolder && isAtTip && realPath(cmp.Or(above, ".")) == c.local.Root
+	})
+	return rules
 }
 
 // findBase settles by the remote's history what the checkout alone could not tell.

@@ -115,7 +115,7 @@ func (f *Follower) isBehind(ctx context.Context, repo *git.Repo, inUse *basis, c
 		return true, err
 	}
 	for _, d := range bumped {
-		if !isWorkload(repo, d) {
+		if !isWorkload(ctx, repo, d) {
 			return true, nil
 		}
 	}
@@ -125,9 +125,9 @@ func (f *Follower) isBehind(ctx context.Context, repo *git.Repo, inUse *basis, c
 	return false, nil
 }
 
-// isWorkload makes no request: a load fetches what the cache lacks.
-func isWorkload(repo *git.Repo, d git.Difference) bool {
-	if !d.NewMode.IsRegular() || !repo.Has(d.New) {
+// isWorkload leaves it to the load to report a file that cannot be read.
+func isWorkload(ctx context.Context, repo *git.Repo, d git.Difference) bool {
+	if !d.NewMode.IsRegular() || repo.Need(ctx, []git.Hash{d.New}) != nil {
 		return false
 	}
 	content, err := repo.Raw(d.New)
