@@ -14,7 +14,7 @@ import (
 func newRunCommand(g *globals) *cobra.Command {
 	var f engineFlags
 	cmd := &cobra.Command{
-		Use:   "run (-f PATH | --from URL)",
+		Use:   "run -f PATH",
 		Short: "Scan, choose, verify, store, commit and push once, then exit",
 		Example: `  tagtide run -f clusters/prod --dry-run      # show the commits, write nothing
   tagtide run -f . --controllers images       # bump tags, store no artifacts

@@ -20,7 +20,7 @@ func newServeCommand(g *globals) *cobra.Command {
 	var k kubeFlags
 	var jitter uint8
 	cmd := &cobra.Command{
-		Use:   "serve (-f PATH | --from URL | --kube)",
+		Use:   "serve (-f PATH | --kube)",
 		Short: "Keep objects up to date, take webhooks and serve artifacts",
 		Long: `Do what run does, continuously: on each object's interval, on webhooks, and when
 the objects change. Serve the artifacts, the API and the dashboard.
