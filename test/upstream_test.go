@@ -239,7 +239,7 @@ func TestAServedVersionOutlastsItsTagAndItsStore(t *testing.T) {
 
 	registry.Delete(t, "team/web", "1.1.0")
 	registry.Delete(t, "team/web", digest)
-	server.Hook(t, registry.Host, "team/web", "")
+	server.Hook(t, registry.Host, "team/web", "1.0.0")
 	cluster.AwaitCondition(t, objects.OCIRepository, "web", "GoneUpstream", true, "1.1.0")
 	harness.Fetch(t, harness.ArtifactOf(cluster.AwaitReady(t, objects.OCIRepository, "web", "1.1.0")))
 	_, text := harness.Get(t, server.URL()+"/metrics")
