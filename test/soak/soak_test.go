@@ -9,8 +9,9 @@
 // The rules:
 //
 //   - Each commit follows the previous head. If it is tagtide's, it changes only marked
-//     values, and moves none backwards. Its tags were released and are in range; under
-//     the gate they were signed before, and are pinned to the signed digest.
+//     values, moves none backwards, and undoes no person's revert. Its tags were released
+//     and are in range; under the gate they were signed before, and are pinned to the
+//     signed digest.
 //   - Each download was released, and signed before if that is required. A status's URL
 //     never answers 404, and its bytes are those that were pushed.
 //   - When the faults pause, every person's commit is on the branch, and Git and the
