@@ -33,7 +33,8 @@ type Options struct {
 	// ReadOnly writes nothing.
 	ReadOnly bool
 	Files    gitops.Options
-	// From, if set, names the repository that holds the paths, with no checkout. It knows the branch once they are loaded.
+	// From, if set, names the repository that holds the paths, with no checkout.
+	// It knows the branch once they are loaded.
 	From func() checkout.Info
 	// Objects returns the latest load.
 	Objects func() *gitops.Set

@@ -91,7 +91,8 @@ func (f *Follower) compareWithRemote(
 	if err != nil {
 		b.isProvisional = true
 		why := reason.New(reason.ObjectsUnreadable, "the checkout's objects may be out of date: %v", err)
-		r.Set.Problems = append(r.Set.Problems, gitops.Problem{Origin: objects.Origin{File: loader.Paths[0]}, Reason: why})
+		origin := objects.Origin{File: loader.Paths[0]}
+		r.Set.Problems = append(r.Set.Problems, gitops.Problem{Origin: origin, Reason: why})
 	}
 	if at.Commit.IsZero() || at.Commit == p.base {
 		return r
@@ -113,7 +114,8 @@ func (f *Follower) compareWithRemote(
 		// The checkout's own inputs stay: an edit to one ends the following.
 		r.Set, r.Err, r.Exists = outcome.pulled.Set, outcome.pulled.Err, outcome.pulled.Exists
 	case outcome.movedOn != "":
-		why := reason.New(reason.ObjectsUnknown, "the objects on %s have moved on from this checkout (%s)", where, outcome.movedOn)
+		const message = "the objects on %s have moved on from this checkout (%s)"
+		why := reason.New(reason.ObjectsUnknown, message, where, outcome.movedOn)
 		f.hold(r, why.WithFix("%s", wayOut(p, outcome.hasEdits)))
 	}
 	return r

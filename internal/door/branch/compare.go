@@ -22,6 +22,8 @@ import (
 // ownFolder, at the root of a branch, holds Blocks that count with no load.
 const ownFolder = ".tagtide/"
 
+type entries = map[objects.Key]objects.Entry
+
 // A comparison sets three loads side by side: the checkout as it is, without its
 // local edits, and after a pull. Untracked files are in all three.
 type comparison struct {
@@ -84,7 +86,7 @@ func (c *comparison) run(ctx context.Context, repo *git.Repo) (verdict, error) {
 		v.pulled = &pulled
 		return v, nil
 	}
-	rules := func(set *gitops.Set) map[objects.Key]objects.Entry { return c.withoutBranchBlocks(rulesOf(set), atTip) }
+	rules := func(set *gitops.Set) entries { return c.withoutBranchBlocks(rulesOf(set), atTip) }
 	if firstDifference(c.mine, pulled, rules) != "" {
 		v.movedOn = firstDifference(clean, pulled, rules)
 	}
@@ -93,7 +95,7 @@ func (c *comparison) run(ctx context.Context, repo *git.Repo) (verdict, error) {
 
 // withoutBranchBlocks leaves out the Blocks that the checkout lacks and that automations
 // read from the branch themselves, so that a rollback calls for no pull.
-func (c *comparison) withoutBranchBlocks(rules map[objects.Key]objects.Entry, atTip files) map[objects.Key]objects.Entry {
+func (c *comparison) withoutBranchBlocks(rules entries, atTip files) entries {
 	mine := c.mine.Set.All()
 	maps.DeleteFunc(rules, func(key objects.Key, entry objects.Entry) bool {
 		if _, isMine := mine[key]; isMine || key.Kind != objects.Block {
@@ -192,7 +194,7 @@ func (c *comparison) hashOf(name string) git.Hash {
 }
 
 // rulesOf leaves out the sources that are only served. They bear on no commit, and tagtide bumps them itself.
-func rulesOf(set *gitops.Set) map[objects.Key]objects.Entry {
+func rulesOf(set *gitops.Set) entries {
 	written := map[objects.Key]bool{}
 	for _, entry := range set.Entries {
 		if a, isAutomation := entry.Object.(*autov1.ImageUpdateAutomation); isAutomation {
@@ -207,7 +209,7 @@ func rulesOf(set *gitops.Set) map[objects.Key]objects.Entry {
 }
 
 // firstDifference says how some objects of one reading differ in another, or returns "".
-func firstDifference(before, after Reading, pick func(*gitops.Set) map[objects.Key]objects.Entry) string {
+func firstDifference(before, after Reading, pick func(*gitops.Set) entries) string {
 	if err := cmp.Or(after.Err, before.Err); err != nil {
 		return err.Error()
 	}

@@ -53,11 +53,13 @@ func (f *Follower) writersIn(set *gitops.Set) (writers []writer) {
 		if !isBranch {
 			continue
 		}
+		url := f.Access.Logins.GitURL(source.Spec.URL)
+		interval := cmp.Or(a.Spec.Interval.Duration, maxInterval)
 		writers = append(writers, writer{
-			target:     target{url: f.Access.Logins.GitURL(source.Spec.URL), branch: branch, source: source, secrets: set},
+			target:     target{url: url, branch: branch, source: source, secrets: set},
 			key:        entry.Key,
 			pushBranch: job.PushBranch,
-			interval:   min(cmp.Or(a.Spec.Interval.Duration, maxInterval), cmp.Or(source.Spec.Interval.Duration, maxInterval)),
+			interval:   min(interval, cmp.Or(source.Spec.Interval.Duration, maxInterval)),
 		})
 	}
 	return writers

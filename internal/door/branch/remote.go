@@ -28,7 +28,8 @@ func (f *Follower) Origin() checkout.Info {
 func (f *Follower) loadRemote(ctx context.Context, loader *gitops.Loader) Reading {
 	source := &sourcev1.GitRepository{Spec: sourcev1.GitRepositorySpec{URL: f.From}}
 	b := &basis{root: remoteRoot, interval: maxInterval}
-	b.target = target{url: f.Access.Logins.GitURL(f.From), branch: f.Origin().Branch, source: source, secrets: &gitops.Set{}}
+	url := f.Access.Logins.GitURL(f.From)
+	b.target = target{url: url, branch: f.Origin().Branch, source: source, secrets: &gitops.Set{}}
 	r, err := f.readRemote(ctx, loader, b)
 	if err != nil {
 		r = Reading{Err: fmt.Errorf("cannot read the objects of %s: %w", transport.Redact(f.From), err)}

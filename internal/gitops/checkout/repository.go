@@ -119,7 +119,8 @@ func (r *Repository) MergeBase(other plumbing.Hash) plumbing.Hash {
 		if err != nil {
 			return
 		}
-		at := slices.IndexFunc(newestFirst, func(c *object.Commit) bool { return c.Committer.When.Before(commit.Committer.When) })
+		isOlder := func(c *object.Commit) bool { return c.Committer.When.Before(commit.Committer.When) }
+		at := slices.IndexFunc(newestFirst, isOlder)
 		if at < 0 {
 			at = len(newestFirst)
 		}

@@ -51,7 +51,11 @@ func work() {
 	signal.Ignore(os.Interrupt, syscall.SIGTERM)
 	debug.SetMemoryLimit(maxMemoryBytes * 3 / 4)
 	http.DefaultTransport = offline{}
-	w := &worker{FileSystem: filesys.MakeFsInMemory(), requests: make(chan request), responses: gob.NewEncoder(os.Stdout)}
+	w := &worker{
+		FileSystem: filesys.MakeFsInMemory(),
+		requests:   make(chan request),
+		responses:  gob.NewEncoder(os.Stdout),
+	}
 	os.Stdout = os.Stderr // Whatever kustomize prints must stay out of the responses.
 
 	go w.listen()
