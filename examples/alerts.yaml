@@ -58,6 +58,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The repository of {{ $labels.name }} has markers that will never be updated."
+      - alert: TagtideVersionGone
+        expr: tagtide_gone_values > 0 or tagtide_gone_artifacts > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "Upstream has lost a version that {{ $labels.name }} keeps. Its GoneUpstream condition names it."
       - alert: TagtideWebhooksRefused
         expr: sum by (result) (rate(tagtide_webhooks_total{result=~"unauthorized|invalid"}[15m])) > 0
         for: 30m
