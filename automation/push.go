@@ -127,17 +127,21 @@ func (r *run) update(ctx context.Context, u git.Update) error {
 	if now == u.Old {
 		return failure
 	}
+	// After a refusal, the same commit in the branch is another writer's, made in the same second.
+	why, _ := reason.Of(failure)
+	mayHaveLanded := why.Code != reason.GitPushRefused
 	if u.Draft != nil && !now.IsZero() {
 		// The draft is in the cache after this only if it is in the branch.
 		_, err := r.fetch(ctx, gitremote.Ref{Name: u.Ref})
+		isInBranch := now == u.New || err == nil && r.repo.Has(u.New)
 		switch {
-		case now == u.New, err == nil && r.repo.Has(u.New):
+		case mayHaveLanded && isInBranch:
 			return nil
-		case err != nil && !errors.Is(err, git.ErrNoRef):
+		case mayHaveLanded && err != nil && !errors.Is(err, git.ErrNoRef):
 			return unknownFate{failure}
 		}
 	}
-	if now == u.New {
+	if now == u.New && (mayHaveLanded || u.Draft == nil) {
 		return nil
 	}
 	return fmt.Errorf("%s of %s: %w", u.Ref, r.repo, git.ErrMoved)

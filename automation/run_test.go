@@ -1,10 +1,12 @@
 package automation_test
 
 import (
+	"bytes"
 	"context"
 	"crypto/sha1"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -285,6 +287,22 @@ func TestLostAnswerIsNotCommittedTwice(t *testing.T) {
 	}
 	f.bump("web", "3.0.0")
 	f.wantCount("main", 5)
+}
+
+func TestAnotherWritersEqualCommitIsNotTakenForOurs(t *testing.T) {
+	f := newFixture(t)
+	f.onNextPush(func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			t.Error(err)
+		}
+		for _, answer := range []http.ResponseWriter{httptest.NewRecorder(), w} {
+			r.Body = io.NopCloser(bytes.NewReader(body))
+			next.ServeHTTP(answer, r)
+		}
+	})
+	f.idle("web", "1.1.0")
+	f.wantCount("main", 2)
 }
 
 func TestCancel(t *testing.T) {

@@ -213,8 +213,6 @@ func (w *world) run(branch string) (pushed bool) {
 	w.counts["runs"]++
 	yaml := harness.Automation("fleet", w.repo.URL, "") + w.blocks(false)
 	yaml = strings.Replace(yaml, "git: {", "git: {push: {branch: "+branch+"}, ", 1)
-	// Runs follow each other within a second, and two of them must not make the very same commit.
-	yaml = strings.Replace(yaml, "name: tagtide,", fmt.Sprintf("name: tagtide%d,", w.counts["runs"]), 1)
 	for _, i := range w.images {
 		yaml += harness.Image(w.registry.Host, i.name, "<="+i.limit.String())
 	}
