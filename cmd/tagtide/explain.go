@@ -155,7 +155,7 @@ func findPolicy(entries []objects.Entry, name string) (objects.Entry, error) {
 	slices.Sort(matches)
 	switch matches = slices.Compact(matches); {
 	case len(all) == 0:
-		return objects.Entry{}, errors.New("the files hold no ImagePolicy or ChartPolicy; check -f, or try a rule with --image")
+		return objects.Entry{}, errors.New("the files hold no ImagePolicy or ChartPolicy; check -f, and what \"tagtide check\" says of them")
 	case len(matches) == 0:
 		return objects.Entry{}, fmt.Errorf("there is no policy %s; the nearest is %s", name, nearest.Name(name, slices.Values(all)))
 	case len(matches) > 1:

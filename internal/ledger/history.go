@@ -3,8 +3,6 @@ package ledger
 import (
 	"context"
 	"fmt"
-	"regexp"
-	"strings"
 	"sync"
 
 	"github.com/go-git/go-git/v5/plumbing/filemode"
@@ -17,8 +15,6 @@ import (
 const (
 	// maxCommits is how many commits of one branch stay in memory.
 	maxCommits = 200_000
-	// maxMerged is how many of a merged branch's commits are searched for trailers.
-	maxMerged = 200
 	// maxFileBytes is the size beyond which no marker of a file is followed.
 	maxFileBytes = 16 << 20
 	// smallFile is the size up to which parsing a file costs less than ruling it out.
@@ -35,23 +31,6 @@ type Branch struct {
 	PushPrefix string
 }
 
-// mergeSubject matches what Git calls a merge of a branch, and finds that and the one that it went into.
-var mergeSubject = regexp.MustCompile(
-	`^Merge (?:branch '|remote-tracking branch '[^/']+/)([^']+)'(?: of \S+)?(?: into (\S+))?`)
-
-// wasMergedAside reports whether a message says that the branch was merged into someone's own commits, as
-// "git pull" does. Once that is pushed, the branch's earlier history is behind the second parent.
-func (b Branch) wasMergedAside(message string) bool {
-	match := mergeSubject.FindStringSubmatch(message)
-	if match == nil || match[1] != b.Name {
-		return false
-	}
-	into := match[2]
-	isFromFork := into == "'"+b.Name+"'" // as GitLab words it
-	isPushBranch := into != b.Name && b.PushPrefix != "" && strings.HasPrefix(strings.Trim(into, "'"), b.PushPrefix)
-	return !isFromFork && !isPushBranch
-}
-
 // Author is whose commits count as automated.
 type Author struct {
 	Automation objects.Key
@@ -66,6 +45,8 @@ type Author struct {
 type history struct {
 	mu      sync.Mutex
 	commits map[git.Hash]*commit
+	// outlines holds the commits that were passed in search of a fork.
+	outlines map[git.Hash]outline
 	// generation is that of the Git cache from which they were read.
 	generation uint64
 	branch     Branch
@@ -77,6 +58,8 @@ type commit struct {
 	git.Commit
 	// previous is where the branch stood before it, and zero at the start of history.
 	previous git.Hash
+	// brought holds what a merge brings.
+	brought  side
 	claims   claims
 	isRevert bool
 	// edits holds what differs from previous, by path. At the start of history only a log fills it in.
@@ -125,6 +108,7 @@ func (r *Reader) lock() (unlock func()) {
 	r.history.mu.Lock()
 	if r.history.commits == nil || len(r.history.commits) > maxCommits {
 		r.history.commits = map[git.Hash]*commit{}
+		r.history.outlines = map[git.Hash]outline{}
 	}
 	return r.history.mu.Unlock
 }
@@ -156,9 +140,13 @@ func (r *Reader) link(ctx context.Context, c *commit, message string) error {
 	if len(c.Parents) == 0 {
 		return nil
 	}
-	mainline, merged := c.Parents[0], c.Parents[1:]
-	if len(merged) == 1 && r.history.branch.wasMergedAside(message) {
-		mainline, merged = merged[0], c.Parents[:1]
+	mainline := c.Parents[0]
+	if len(c.Parents) == 2 {
+		var err error
+		mainline, c.brought, err = r.mainlineOf(ctx, c, message)
+		if err != nil {
+			return err
+		}
 	}
 	previous, found, err := r.ancestry.Commit(ctx, mainline)
 	if !found {
@@ -169,31 +157,7 @@ func (r *Reader) link(ctx context.Context, c *commit, message string) error {
 	if err != nil {
 		return err
 	}
-	if len(merged) == 1 {
-		return r.addMergedClaims(ctx, c, merged[0])
-	}
-	return nil
-}
-
-// addMergedClaims lets a merge speak with the trailers of the commits that it brings.
-func (r *Reader) addMergedClaims(ctx context.Context, merge *commit, h git.Hash) error {
-	for range maxMerged {
-		c, found, err := r.ancestry.Commit(ctx, h)
-		if !found || h == merge.previous {
-			return err
-		}
-		// A merge of the base into the branch has none, and may have them behind it.
-		hasTrailers := strings.Contains(c.Message, automationKey) || strings.Contains(c.Message, PersonKey)
-		if !hasTrailers && len(c.Parents) < 2 {
-			return nil
-		}
-		merge.claims.add(c.Message)
-		if len(c.Parents) == 0 || strings.Contains(c.Message, PersonKey) {
-			return nil
-		}
-		h = c.Parents[0]
-	}
-	return nil
+	return r.addMergedClaims(ctx, c)
 }
 
 func (r *Reader) editsBetween(ctx context.Context, oldTree, newTree git.Hash) (map[string]*edit, error) {

@@ -80,7 +80,7 @@ var histories = map[string]struct {
 		r.edit(files{"notes.md": "meanwhile"})
 		r.commit(personAddress, "Merge pull request #1", at("3"), tip)
 	}},
-	"a merged pull request that a person has lowered": {want: "person 1>2", make: func(r *repo) {
+	"a merged pull request that a person has lowered": {want: "person 3>2, bot 1>3", make: func(r *repo) {
 		r.commit(personAddress, "Merge pull request #1", at("2"), r.aside(func() { r.bump("1", "3"); r.edit(at("2")) }))
 	}},
 	"a merged revert": {want: "person 2>1, bot 1>2", make: func(r *repo) {
@@ -93,6 +93,19 @@ var histories = map[string]struct {
 		make: revertBehind("Merge remote-tracking branch 'origin/main'")},
 	"git merge main, then pushed": {want: "person 2>1, bot 1>2",
 		make: revertBehind("Merge branch 'main' into feature")},
+	"a merge of main under any subject": {want: "person 2>1, bot 1>2", make: revertBehind("sync")},
+	"git pull from a fork": {want: "person 2>1, bot 1>2", make: func(r *repo) {
+		fork := r.aside(func() { r.edit(files{"notes.md": "theirs"}) })
+		r.bump("1", "2")
+		r.edit(at("1"))
+		r.commit(personAddress, "Merge branch 'main' of host:fork", files{"notes.md": "theirs"}, fork)
+	}},
+	"a pull request that forked at a command's commit": {want: "bot 1>0", make: func(r *repo) {
+		r.commit(personAddress, "Block\n\n"+PersonKey+": block\n", files{".tagtide/block.yaml": "kind: Block"})
+		tip := r.aside(func() { r.bump("1", "0") })
+		r.edit(files{"notes.md": "meanwhile"})
+		r.commit(personAddress, "Merge pull request #1", at("0"), tip)
+	}},
 	"the push branch takes in main": {want: "person 2>1, bot 1>2", make: func(r *repo) {
 		base := r.aside(func() { r.edit(files{"notes.md": "meanwhile"}) })
 		r.bump("1", "2")

@@ -65,16 +65,8 @@ func (w *logWalk) record(ctx context.Context, change Change, c *commit) (Record,
 // mergedCommit returns the commit of a merged branch that wrote a change's value, or else the merge itself.
 func (w *logWalk) mergedCommit(ctx context.Context, change Change, merge *commit) (git.Commit, error) {
 	writer := merge.Hash
-	h := merge.Parents[slices.IndexFunc(merge.Parents, func(parent git.Hash) bool { return parent != merge.previous })]
-	for range maxMerged {
-		_, found, err := w.ancestry.Commit(ctx, h)
-		if err != nil {
-			return git.Commit{}, err
-		}
-		if !found || h == merge.previous {
-			break
-		}
-		c, err := w.commit(ctx, h)
+	for _, o := range merge.brought {
+		c, err := w.commit(ctx, o.hash)
 		if err != nil {
 			return git.Commit{}, err
 		}
@@ -84,12 +76,9 @@ func (w *logWalk) mergedCommit(ctx context.Context, change Change, merge *commit
 				return git.Commit{}, err
 			}
 			if slices.ContainsFunc(changes, func(made Change) bool { return made.To == change.To }) {
-				writer = h
+				writer = o.hash
 				break
 			}
-		}
-		if h = c.previous; h.IsZero() {
-			break
 		}
 	}
 	read, _, err := w.ancestry.Commit(ctx, writer)

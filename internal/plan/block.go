@@ -43,8 +43,11 @@ func (all Blocks) On(namespace, subject, file string) Blocks {
 }
 
 func (b Block) concerns(namespace, subject string) bool {
-	return b.Namespace == namespace && (b.Subject == "" || b.Subject == subject)
+	return b.reaches(namespace) && (b.Subject == "" || b.Subject == subject)
 }
+
+// reaches is true of every namespace for a Block whose own cannot be read.
+func (b Block) reaches(namespace string) bool { return b.Namespace == "" || b.Namespace == namespace }
 
 func (b Block) covers(file string) bool {
 	return len(b.Paths) == 0 || file != "" && b.Paths.Cover(file)

@@ -246,11 +246,27 @@ func (s *site) earlierVersions() iter.Seq[choose.Choice] {
 			if _, blocked := s.blocks().Refuse(before.Tag, before.Digest); blocked {
 				continue
 			}
-			c, passes := s.vet(before.Tag, before.Digest)
 			tried++
+			var c choose.Choice
+			passes := s.isStillServed(before.Digest)
+			if passes {
+				c, passes = s.vet(before.Tag, before.Digest)
+			}
 			if passes && !yield(c) || s.waiting || tried == maxVetted {
 				return
 			}
 		}
 	}
+}
+
+// isStillServed reports whether the registry has a digest, which may be empty.
+func (s *site) isStillServed(digest string) bool {
+	if digest == "" {
+		return true
+	}
+	answer, known := s.ask(DigestOf, digest, "")
+	if answer.Err != nil && !answer.saysAbsent() {
+		s.doubt = s.couldNot("tell whether upstream still has "+digest, answer.Err)
+	}
+	return known && answer.Err == nil
 }

@@ -22,6 +22,9 @@ func newerDigest(m *Move) (reason.Reason, bool) {
 	case answer.Digest == m.From.Digest:
 		why = reason.New(reason.DigestOutdated, "%s now has the digest in Git, and the policy still has %s",
 			m.To.Tag, m.To.Digest)
+	case answer.saysAbsent():
+		return reason.New(reason.DigestOutdated, "%s is gone upstream, so the digest in Git may be newer than the policy's, %s",
+			m.To.Tag, m.To.Digest), true
 	case m.setByPerson():
 		why = reason.New(reason.DigestOutdated,
 			"a person wrote the digest in Git, and %s has moved on from the policy's, %s", m.To.Tag, m.To.Digest)

@@ -16,13 +16,13 @@ func personsEdit(m *Move) (reason.Reason, bool) {
 	}
 	for removal := range m.removals() {
 		if !removal.Automated && m.bringsBack(removal) {
-			return reverted(removal), true
+			return m.reverted(removal), true
 		}
 	}
 	return free()
 }
 
-func reverted(c ledger.Change) reason.Reason {
+func (m *Move) reverted(c ledger.Change) reason.Reason {
 	taken, next := c.From.Tag, "a version above it"
 	switch {
 	case removesDigest(c):
@@ -30,9 +30,16 @@ func reverted(c ledger.Change) reason.Reason {
 	case taken == "":
 		taken, next = c.From.String(), "another one"
 	}
-	return reason.New(reason.Reverted, "%s took %s out in commit %.7s, so the value stays until there is %s",
-		c.Author, taken, c.Commit, next).
-		WithFix("to go forward now, write %s or a higher version yourself, or revert that commit", taken)
+	why := reason.New(reason.Reverted, "%s took %s out in commit %.7s, so the value stays until there is %s",
+		c.Author, taken, c.Commit, next)
+	_, isBlocked := m.blocks().Refuse(c.From.Tag, c.From.Digest)
+	switch {
+	case isBlocked:
+		return why.WithFix("to go forward now, lift its Block with \"tagtide block --lift\", and write %s yourself", taken)
+	case c.From.Tag != "" && !m.Policy.Tags.Has(c.From.Tag):
+		return why.WithFix("upstream has no %s; to go forward now, write a higher version yourself, or make the policy exclude it", taken)
+	}
+	return why.WithFix("to go forward now, write %s or a higher version yourself, or revert that commit", taken)
 }
 
 // removals yields the changes that lowered the place and still stand, the newest

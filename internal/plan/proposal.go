@@ -33,7 +33,7 @@ func (s *site) blocksOn(name string) Blocks {
 		return s.maker.Blocks.On(namespace, image.String(), s.Path())
 	}
 	return slices.DeleteFunc(slices.Clone(s.maker.Blocks), func(b Block) bool {
-		return b.Namespace != namespace || !b.covers(s.Path())
+		return !b.reaches(namespace) || !b.covers(s.Path())
 	})
 }
 
@@ -88,6 +88,10 @@ func (s *site) keepProposal() (_ marker.Decision, kept bool) {
 		answer, _ := s.ask(Vet, ref.Tag, ref.Digest)
 		if answer.refuses() {
 			return marker.Decision{}, false
+		}
+		if answer.Err != nil {
+			// The decision then keeps no more than the pull request has.
+			return s.outlastFailure(held(s.couldNot("put "+ref.Tag+" to the gates", answer.Err))), true
 		}
 		if answer.Choice != nil {
 			m = s.moveTo(*answer.Choice)

@@ -25,7 +25,7 @@ type Asking int
 
 // The kinds of question.
 const (
-	// DigestOf asks for the digest that the tag has now.
+	// DigestOf asks for the digest that the tag has now. A digest may stand for the tag.
 	DigestOf Asking = iota
 	// Vet asks what choice the policy would make of the tag, or why its gates refuse it.
 	// With a digest, it asks about that one, whatever the tag has now.

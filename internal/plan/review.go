@@ -8,15 +8,16 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-// Verdict is the result of a [Review]. It holds only if it has no questions.
+// Verdict is the result of a [Review]. It holds only if it lacks nothing.
 type Verdict struct {
 	// Refusal has a code if one of the changes may not go ahead.
 	Refusal   reason.Reason
 	Questions map[Question]bool
+	Unread    map[ledger.Place]bool
 }
 
 // Review asks the Blocks and gates again about the automated ones among changes that are
-// committed already. The input's Pasts must reach each change.
+// committed already.
 func Review(in Input, changes []ledger.Change) Verdict {
 	m := newMaker(in)
 	var refusal reason.Reason
@@ -31,7 +32,7 @@ func Review(in Input, changes []ledger.Change) Verdict {
 			refusal = cmp.Or(refusal, s.review())
 		}
 	}
-	return Verdict{Refusal: refusal, Questions: m.Questions}
+	return Verdict{Refusal: refusal, Questions: m.Questions, Unread: m.Unread}
 }
 
 func (s *site) review() reason.Reason {

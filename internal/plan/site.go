@@ -25,6 +25,8 @@ type site struct {
 	From marker.Ref
 
 	maker *maker
+	// knownValue is nil until [site.value] is asked.
+	knownValue *Value
 	// waiting says that a fact is missing.
 	waiting bool
 	// doubt is why the search for a version that is not blocked has to end.

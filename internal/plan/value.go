@@ -104,6 +104,13 @@ func (s *site) ownChanges() (changes []ledger.Change, past ledger.Past) {
 
 // value returns the group's version. A digest with no tag gets those of the tag that it goes with.
 func (s *site) value() Value {
+	if s.knownValue == nil {
+		s.knownValue = new(s.readValue())
+	}
+	return *s.knownValue
+}
+
+func (s *site) readValue() Value {
 	changes, past := s.ownChanges()
 	tag, tagBefore := s.tagsBesideDigest()
 	stays := []stay{{Ref: marker.Ref{Tag: tag, Digest: s.Group.Current.Digest}}}

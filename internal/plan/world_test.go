@@ -158,6 +158,10 @@ func (w world) policy(t testing.TB) *Policy {
 func (w world) answer(q Question) Answer {
 	present, err := w.resolve(q.Tag)
 	switch {
+	case q.Asks == DigestOf && q.Tag == digest("lost"):
+		return Answer{Err: registry.ErrNotFound}
+	case q.Asks == DigestOf && strings.HasPrefix(q.Tag, "sha256:"):
+		return Answer{Digest: q.Tag}
 	case q.Asks == DigestOf:
 		return Answer{Digest: present, Err: err}
 	case q.Asks == WasAdmitted && has(w.admitted, q.Tag):

@@ -98,7 +98,7 @@ func manifestsIn(ctx context.Context, repo *git.Repo, tree git.Hash) ([]blockFil
 }
 
 func blocksIn(ctx context.Context, repo *git.Repo, file blockFile, namespace string) (plan.Blocks, error) {
-	unreadable := func(err error) plan.Blocks { return plan.Blocks{{Name: file.path, Namespace: namespace, Err: err}} }
+	unreadable := func(err error) plan.Blocks { return plan.Blocks{{Name: file.path, Err: err}} }
 	if file.isLink {
 		return unreadable(errors.New("it is a symbolic link; put the file itself there")), nil
 	}

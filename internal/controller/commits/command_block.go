@@ -95,6 +95,13 @@ func (c *Controller) changeBlocks(
 			if _, err := has.read(ctx, repo, tip.Commit, co.automations[0].Namespace); err != nil {
 				return err
 			}
+			if verb == "block" {
+				warnings, err := pathsWithoutFiles(ctx, repo, tip, b.Paths)
+				if err != nil {
+					return err
+				}
+				result.Warnings = append(result.Warnings, warnings...)
+			}
 			e.files, err = edit(repo, has, b)
 			return err
 		})
@@ -105,6 +112,26 @@ func (c *Controller) changeBlocks(
 		failures = append(failures, err)
 	}
 	return result, errors.Join(failures...)
+}
+
+// pathsWithoutFiles returns a warning for each path that covers nothing at a revision.
+func pathsWithoutFiles(ctx context.Context, repo *git.Repo, at git.Revision, paths plan.Paths) ([]string, error) {
+	if len(paths) == 0 {
+		return nil, nil
+	}
+	root, err := repo.Root(at.Commit)
+	if err != nil {
+		return nil, err
+	}
+	files, err := repo.Diff(ctx, git.Hash{}, root)
+	var warnings []string
+	for _, path := range paths {
+		isCovered := func(file git.Difference) bool { return plan.Paths{path}.Cover(file.Path) }
+		if !slices.ContainsFunc(files, isCovered) {
+			warnings = append(warnings, "--path "+path+" covers no file of "+repo.String()+", so nothing is blocked there")
+		}
+	}
+	return warnings, err
 }
 
 // blockOn returns the Block on some versions of a command's policy. With none, it is only a pattern to lift by.

@@ -82,17 +82,16 @@ func (b *bump) beforeSend(ctx context.Context, from, to string) error {
 	if err != nil {
 		return err
 	}
-	places := map[ledger.Place]bool{}
-	for _, change := range changes {
-		places[change.Place] = true
-	}
-	pasts := ledger.NewPasts(tip)
-	if err := history.Extend(ctx, pasts, places); err != nil {
-		return err
-	}
 	in := b.planner.input
-	in.Blocks, in.Pasts = b.blocks(), pasts
+	in.Blocks = b.blocks()
+	in.Pasts = ledger.NewPasts(tip)
 	verdict := plan.Review(in, changes)
+	for len(verdict.Unread) > 0 {
+		if err := history.Extend(ctx, in.Pasts, verdict.Unread); err != nil {
+			return err
+		}
+		verdict = plan.Review(in, changes)
+	}
 	if len(verdict.Questions) > 0 {
 		b.planner.questions = verdict.Questions
 		return errUnanswered

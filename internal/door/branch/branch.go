@@ -108,6 +108,9 @@ type Reading struct {
 	basis *basis
 }
 
+// IsOfRepository reports whether the objects are those of a Git repository that is followed or checked.
+func (r Reading) IsOfRepository() bool { return r.basis != nil }
+
 // New returns a follower that has read nothing.
 func New(o Options) *Follower { return &Follower{Options: o} }
 

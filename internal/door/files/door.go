@@ -78,7 +78,7 @@ func Open(ctx context.Context, o DoorOptions) (*Door, error) {
 	if reading.Err != nil {
 		return nil, reading.Err
 	}
-	d.keepLastGood(&gitops.Set{}, reading.Set, reading.Exists)
+	d.keepLastGood(&gitops.Set{}, reading)
 	d.publish(&gitops.Set{}, reading.Set)
 	d.branch.Adopt(reading, false)
 	return d, nil

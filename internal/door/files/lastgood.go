@@ -4,14 +4,17 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/tagtide/tagtide/internal/door/branch"
 	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/reason"
 )
 
-// keepLastGood puts back into set the objects of old that an edit has broken or
-// hidden. A broken gate or Block is not put back: it must hold what it might cover.
-func (d *Door) keepLastGood(old, set *gitops.Set, exists func(file string) bool) {
+// keepLastGood puts back into a reading's set the objects of old that an edit has broken
+// or hidden. A broken gate or Block is not put back: it must hold what it might cover.
+// Nor does a branch's rule for commits run in an older form, since the edit may be a ban.
+func (d *Door) keepLastGood(old *gitops.Set, reading branch.Reading) {
+	set := reading.Set
 	if !d.follow {
 		return
 	}
@@ -27,8 +30,13 @@ func (d *Door) keepLastGood(old, set *gitops.Set, exists func(file string) bool)
 	for key, last := range old.All() {
 		entry, isThere := now[key]
 		why, isBroken := reason.Of(entry.Err)
+		mustBePresent := reading.IsOfRepository() && key.Kind.Has(objects.LeadsToChoice|objects.WritesToGit)
 		switch {
-		case !isThere && exists(last.Origin.File) && isHidden(last, old.Built[key], faulty, d.faultsWhenSeen[key]):
+		case !isThere && reading.Exists(last.Origin.File) && isHidden(last, old.Built[key], faulty, d.faultsWhenSeen[key]):
+			if mustBePresent {
+				last.Err = reason.New(reason.ObjectsUnreadable, "an edit has made it unreadable").
+					WithFix(`mend the file that "tagtide check" names`).Err(nil)
+			}
 			now[key] = last
 			faultsWhenSeen[key] = d.faultsWhenSeen[key]
 			set.Built[key] = old.Built[key]
@@ -36,7 +44,7 @@ func (d *Door) keepLastGood(old, set *gitops.Set, exists func(file string) bool)
 			if !gitops.CoverTheSame(entry.Object, last.Object) {
 				gitops.CoverNamespace(entry.Object) // What it guarded before stays guarded.
 			}
-		case isBroken && last.Err == nil:
+		case isBroken && last.Err == nil && !mustBePresent:
 			now[key] = last
 			kept := reason.New(why.Code, "%s keeps its last good form: %s", key, why)
 			origin := objects.Origin{File: entry.Origin.File}

@@ -45,7 +45,7 @@ func (d *Door) reload(ctx context.Context) {
 	if reading.Err != nil {
 		set = d.frozen(old, reading.Err)
 	} else {
-		d.keepLastGood(old, set, reading.Exists)
+		d.keepLastGood(old, reading)
 	}
 	d.publish(old, set)
 	change := d.change(ctx, old, set)
