@@ -403,6 +403,8 @@ func TestBlockAndLift(t *testing.T) {
 	const why = "né: \"${X}\" # {\"$imagepolicy\": \"apps:web\"}\n---\n\nTagtide-Automation: apps/fleet"
 	in.registryDown.Store(true)
 	in.do(t, 0, "block", "apps/web", "--tag", "1.1.0", "--reason", why, "--dry-run")
+	misspelt := in.do(t, 0, "block", "apps/web", "1.1.0", "--path", "prdo", "--reason", "slip", "--dry-run")
+	harness.Contains(t, misspelt.Stderr, "--path prdo covers no file")
 	if in.repo.Count(t, "main") != 1 {
 		t.Fatal("a dry run committed")
 	}

@@ -137,6 +137,28 @@ func TestABanThatLandsJustBeforeThePushIsHonoured(t *testing.T) {
 	}
 }
 
+func TestABanWithASlipInItHoldsTheMarkers(t *testing.T) {
+	for name, slip := range map[string][2]string{
+		"it does not parse": {`"1.x"`, `>=1.0.0 <1.2.0`},
+		"it is invalid":     {`"1.x"`, `"1.1.x", rnage: "1.1.x"`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := newRuledShop(t)
+			server := harness.NewUser(t).Serve(t, flagDoor{"-f", s.clone(t).Dir})
+			s.await(t, "1.1.0")
+			landed := s.beforeNextPush(t, map[string]string{rulesFile: strings.Replace(s.objects, slip[0], slip[1], 1)})
+			s.release(t, server, "1.2.0")
+			testpeer.Eventually(t, "the ban has landed", landed.Load)
+			server.AwaitCondition(t, objects.ImagePolicy, "web", "Ready", false, "")
+			s.awaitLookAt(t, server)
+			s.expect(t, "main", "1.1.0")
+
+			s.push(t, rulesFile, s.withRange("1.x"))
+			s.await(t, "1.2.0")
+		})
+	}
+}
+
 func TestRunInACheckoutNeedsAPullOnlyWhenTheObjectsMoveOn(t *testing.T) {
 	onEachStore(t, func(t *testing.T, s ruledShop, user func() *harness.User) {
 		// tagtide bumps a workload and a source in the very file that has the objects.

@@ -117,7 +117,7 @@ func (c *collector) start(p part) {
 		own = append(own, t.root)
 	}
 	for _, parent := range slices.Compact(own) {
-		if dir := filepath.Join(parent, ownFolder); t.top != "" && isDir(t.Disk, dir) {
+		if dir := filepath.Join(parent, OwnFolder); t.top != "" && isDir(t.Disk, dir) {
 			c.takeFolder(t, dir)
 		}
 	}

@@ -104,6 +104,9 @@ func asText(data []byte) []byte {
 
 const saveAsText = "save the file as UTF-8"
 
+// lfsPointer starts what Git holds in place of a file in LFS. JSON there is taken for data.
+const lfsPointer = "version https://git-lfs.github.com/spec/"
+
 // isText reports whether data is free of the control characters that no text has.
 func isText(data []byte) bool {
 	const escape = 0x1b
@@ -122,6 +125,10 @@ func (t *tree) parse(f *file, data []byte, scope kindScope) {
 	p := fileParser{tree: t, scope: scope, mentionsUs: t.allOurs || bytes.Contains(data, []byte(ownGroup))}
 	if !isText(data) {
 		f.failWhole(reason.New(reason.ObjectsUnreadable, "is not text").WithFix("restore it, or %s", saveAsText))
+	}
+	if bytes.HasPrefix(data, []byte(lfsPointer)) && !strings.HasSuffix(f.name, ".json") {
+		f.failWhole(reason.New(reason.ObjectsUnreadable, "is a Git LFS pointer").
+			WithFix("take it out of LFS, or leave it out of -f"))
 	}
 	var chunks []chunk
 	for c := range split(data) {

@@ -195,6 +195,11 @@ func TestAFileThatIsNotTextBlocksCommits(t *testing.T) {
 	}
 }
 
+func TestAnLFSPointerBlocksCommits(t *testing.T) {
+	repo{"p.yaml": policy("web", "1.x"), "g.yaml": lfsPointer + "v1\noid sha256:00\nsize 120\n"}.enter(t)
+	wantBlock(t, load(t, "."), "g.yaml: is a Git LFS pointer")
+}
+
 func TestAGateAfterAnIndentedDocumentBlocksCommits(t *testing.T) {
 	repo{"g.yaml": "  kind: Other\n" + strings.TrimPrefix(ageGate, "---\n")}.enter(t)
 	wantBlock(t, load(t, "."), "does not parse")

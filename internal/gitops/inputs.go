@@ -76,7 +76,7 @@ func (l *Loader) inputs() Inputs {
 			inputs[k.path] = false
 		}
 		if t.root != "" {
-			inputs[filepath.Join(t.root, ownFolder)] = false
+			inputs[filepath.Join(t.root, OwnFolder)] = false
 		}
 	}
 	inputs.addLinkTargets(l.Disk)

@@ -13,8 +13,9 @@ import (
 	"github.com/tagtide/tagtide/internal/gitops/kustomize"
 )
 
-// ownFolder holds the objects that tagtide init writes, outside any kustomization.
-const ownFolder = ".tagtide"
+// OwnFolder holds the objects that tagtide writes, outside any kustomization. Its Blocks
+// count from the moment that they are on the branch, whether or not anything applies them.
+const OwnFolder = ".tagtide"
 
 // tree is one of the paths to load, and all that has been read for it. It lasts
 // for one load. Its own paths are absolute.

@@ -16,10 +16,6 @@ import (
 	"github.com/tagtide/tagtide/internal/plan"
 )
 
-// ownFolder is where Blocks count from the moment that they are on the branch, whether
-// or not anything applies them.
-const ownFolder = ".tagtide"
-
 // maxBlockFile is the size beyond which a file in that folder is not read.
 const maxBlockFile = 64 << 20
 
@@ -72,7 +68,7 @@ func folderAt(repo *git.Repo, commit git.Hash) (git.Hash, error) {
 	}
 	entries, err := repo.Tree(root)
 	for _, e := range entries {
-		if e.Path == ownFolder && e.Mode == filemode.Dir {
+		if e.Path == gitops.OwnFolder && e.Mode == filemode.Dir {
 			return e.Hash, nil
 		}
 	}
@@ -90,7 +86,7 @@ func manifestsIn(ctx context.Context, repo *git.Repo, tree git.Hash) ([]blockFil
 	for _, d := range all {
 		isLink := d.NewMode == filemode.Symlink
 		if d.NewMode.IsFile() && slices.Contains([]string{".yaml", ".yml", ".json"}, path.Ext(d.Path)) {
-			files = append(files, blockFile{ownFolder + "/" + d.Path, d.New, isLink})
+			files = append(files, blockFile{gitops.OwnFolder + "/" + d.Path, d.New, isLink})
 			contents = append(contents, d.New)
 		}
 	}

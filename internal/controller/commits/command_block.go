@@ -17,6 +17,7 @@ import (
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/controller"
 	"github.com/tagtide/tagtide/internal/git"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/plan"
 )
@@ -55,7 +56,7 @@ func (c *Controller) Lift(ctx context.Context, cmd Command, versions Versions) (
 	}
 	for _, entry := range c.engine.List(objects.Block, cmd.Policy.Namespace) {
 		// A checkout's copy of the folder may be behind the branch.
-		if !strings.Contains("/"+entry.Origin.File, "/"+ownFolder+"/") {
+		if !strings.Contains("/"+entry.Origin.File, "/"+gitops.OwnFolder+"/") {
 			left = append(left, controller.BlockOf(entry))
 		}
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/tagtide/tagtide/api/v1alpha1"
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/controller"
+	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/plan"
 )
@@ -51,7 +52,7 @@ func makeBlock(policy objects.Key, spec v1alpha1.BlockSpec) (newBlock, error) {
 	return newBlock{object, b}, b.Err
 }
 
-func (b newBlock) path() string { return ownFolder + "/blocks/" + b.object.Name + ".yaml" }
+func (b newBlock) path() string { return gitops.OwnFolder + "/blocks/" + b.object.Name + ".yaml" }
 
 // versions says what it blocks.
 func (b newBlock) versions() string {

@@ -20,7 +20,7 @@ import (
 )
 
 // ownFolder, at the root of a branch, holds Blocks that count with no load.
-const ownFolder = ".tagtide/"
+const ownFolder = gitops.OwnFolder + "/"
 
 type entries = map[objects.Key]objects.Entry
 
