@@ -51,7 +51,7 @@ func (t *Tree) BuildChart(ctx context.Context, name string, o ChartOptions) (*Ch
 // readOptional is a [fileReader].
 func (t *Tree) readOptional(name string) ([]byte, bool, error) {
 	switch n := t.find(name); {
-	case n.is(gap):
+	case n.isMissing():
 		return nil, true, chartLacks(name, n)
 	case n.is(regularFile):
 		data, err := n.read(name, loader.MaxDecompressedFileSize)
@@ -62,7 +62,7 @@ func (t *Tree) readOptional(name string) ([]byte, bool, error) {
 
 func chartLacks(name string, gap *node) error {
 	return reason.New(reason.InvalidChart, "the chart needs %s", Omission{Name: name, Why: gap.why}).
-		WithFix("put the file in the source, or list it in .helmignore").Err(nil)
+		WithFix("put it in the source, or list it in .helmignore").Err(nil)
 }
 
 func (t *Tree) hasChart(name string) bool {
@@ -72,7 +72,7 @@ func (t *Tree) hasChart(name string) bool {
 
 func (t *Tree) loadChart(ctx context.Context, name string, budget *chartBudget) (*looseChart, error) {
 	switch n := t.find(name); {
-	case n.is(gap):
+	case n.isMissing():
 		return nil, chartLacks(name, n)
 	case !t.hasChart(name):
 		return nil, reason.New(reason.NoSuchChart, "no chart found at path '%s'", name).
@@ -109,7 +109,7 @@ func (t *Tree) chartFiles(ctx context.Context, dir string, budget *chartBudget) 
 		switch {
 		case rules.Ignore(name, info.FileInfo()):
 			return fs.SkipDir
-		case n.kind == gap:
+		case n.isMissing():
 			return chartLacks(path.Join(dir, name), n)
 		case n.kind != regularFile:
 			return nil

@@ -1,6 +1,7 @@
 package artifacts
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"path"
@@ -47,7 +48,9 @@ func (o Omission) String() string { return fmt.Sprintf("%q (%s)", o.Name, o.Why)
 // Filter makes the tree what Flux's consumers can use, and returns what it lacks.
 //
 // A symbolic link becomes a copy of its target, whether that is ignored or not.
-// A link that leaves the tree or leads nowhere is an omission.
+// A link that leaves the tree or leads nowhere is an omission. So is a submodule
+// that is not fetched, whose empty directory stays, and the end of an archive
+// that has no end mark.
 //
 // Then the ignore rules apply. They are in gitignore syntax and the last match
 // wins: first the built-in ones, then each .sourceignore file from the root down,
@@ -135,7 +138,7 @@ func (f *filter) apply(ctx context.Context, t *Tree, links *linkResolver) ([]Omi
 		return nil, err
 	}
 	t.top = top
-	return c.omissions, nil
+	return slices.Concat(t.unended, c.omissions), nil
 }
 
 // filteredCopy builds a tree anew, without its links and its ignored paths.
@@ -154,6 +157,9 @@ func (c *filteredCopy) directory(ctx context.Context, dir *node, p place, via st
 	defer delete(c.entered, dir)
 	p = c.enter(p, c.links.ignoreFileOf(dir))
 	copied := newDirectory()
+	if dir.isMissing() {
+		copied.why = dir.why
+	}
 	for _, name := range dir.names() {
 		child, err := c.child(ctx, dir, dir.children[name], p.child(name), via)
 		if err != nil {
@@ -199,6 +205,8 @@ func (c *filteredCopy) child(ctx context.Context, dir, n *node, p place, via str
 		return nil, nil
 	case n.kind == gap:
 		return n, c.omit(name, n)
+	case n.isMissing():
+		return n, cmp.Or(checkUnpackable(name), c.omit(name, n))
 	}
 	return n, checkUnpackable(name)
 }

@@ -155,6 +155,7 @@ func (w *checkout) fetch(
 		return GitCommit{}, err
 	}
 	for _, s := range submodules {
+		w.tree.find(s.path).why = ""
 		child, err := s.remote(remote, depth)
 		if err == nil {
 			_, err = w.fetch(ctx, child, gitremote.Ref{Commit: s.commit}, s.path, depth+1)
@@ -235,8 +236,11 @@ func (w *checkout) copyFiles(ctx context.Context, repo *git.Repo, commit git.Has
 }
 
 func (w *checkout) copyEntry(ctx context.Context, repo *git.Repo, name string, e git.TreeEntry) error {
-	if e.Mode == filemode.Dir || e.Mode == filemode.Submodule {
+	switch e.Mode {
+	case filemode.Dir:
 		return w.tree.add(name, newDirectory())
+	case filemode.Submodule:
+		return w.tree.add(name, w.unfetchedSubmodule())
 	}
 	content, size, err := repo.Blob(e.Hash)
 	if err != nil {
@@ -253,9 +257,20 @@ func (w *checkout) copyEntry(ctx context.Context, repo *git.Repo, name string, e
 	return w.tree.add(name, newLink(string(target)))
 }
 
+// unfetchedSubmodule returns the empty directory that Git leaves, with the reason why it may stay so.
+func (w *checkout) unfetchedSubmodule() *node {
+	dir := newDirectory()
+	dir.why = "a submodule, which is fetched only with recurseSubmodules"
+	if w.options.Submodules {
+		dir.why = "a submodule that .gitmodules does not list, or lists with update = none"
+	}
+	return dir
+}
+
 func (w *checkout) checkSparse() error {
 	for _, dir := range w.sparse {
-		if w.tree.find(confined(dir)) == nil {
+		name := confined(dir)
+		if w.tree.find(name) == nil || w.tree.find(path.Dir(name)).isMissing() {
 			return reason.New(reason.NoSuchPath, "sparse checkout dir '%s' does not exist in repository", dir).Err(nil)
 		}
 	}

@@ -34,15 +34,17 @@ func layerName(layer registry.Descriptor) string { return cmp.Or(titleOf(layer),
 // A layer with no title is a tar archive, whatever its media type. One with a
 // title is a file or a directory, as "oras pull" writes it. But if the first layer
 // is a tar archive, which Flux would unpack, every layer that is one is unpacked.
+// So is an archive of Flux's own type, wherever it stands.
 func (a OCIArtifact) Unpack(
 	ctx context.Context, limits Limits, fetch func(layer registry.Descriptor, read func(io.Reader) error) error,
 ) (*Tree, error) {
 	tree := NewTree(limits)
-	unpackArchives := false
+	unpackArchives := len(a.Layers) > 0 && titleOf(a.Layers[0]) == ""
 	for i, layer := range a.Layers {
 		err := fetch(layer, func(content io.Reader) error {
 			r := bufio.NewReaderSize(content, int(min(layer.Size, layerHead))+1)
-			u := &unpacker{tree: tree, from: root, to: root, origin: fmt.Sprintf("layer %q", layerName(layer))}
+			u := &unpacker{tree: tree, from: root, to: root, name: layerName(layer)}
+			u.origin = fmt.Sprintf("layer %q", u.name)
 			if titleOf(layer) == "" || layer.Annotations[orasDirectory] == "true" {
 				return u.unpack(ctx, r)
 			}
@@ -53,7 +55,7 @@ func (a OCIArtifact) Unpack(
 			if i == 0 {
 				unpackArchives = archive
 			}
-			if archive && unpackArchives {
+			if archive && (unpackArchives || layer.MediaType == fluxContentType) {
 				return u.unpack(ctx, r)
 			}
 			if err := tree.addFile(ctx, titleOf(layer), node{size: layer.Size, origin: u.origin}, r); err != nil {

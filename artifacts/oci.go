@@ -44,8 +44,8 @@ type OCIArtifact struct {
 }
 
 // InspectOCI selects among the layers of mediaType, or among all if that is empty.
-// As Flux does, it takes the first. If that one has a title, as "oras push" gives
-// each file, it takes all that have one.
+// It takes the first, as Flux does, and all that have a title, as "oras push"
+// gives each file.
 //
 // Of an index it looks in the first manifest for linux/amd64 or for no platform,
 // or else in the first image. It downloads no blob, and refuses an artifact whose
@@ -107,18 +107,13 @@ func selectLayers(layers []registry.Descriptor, mediaType string) (selected []re
 	for _, layer := range layers {
 		switch {
 		case mediaType != "" && layer.MediaType != mediaType:
-		case len(selected) == 0, isOneOfSeveralFiles(selected[0]) && titleOf(layer) != "":
+		case len(selected) == 0, titleOf(layer) != "":
 			selected = append(selected, layer)
 		case layer.MediaType != provenanceLayerType:
 			others = append(others, Omission{Name: layerName(layer), Why: "a layer after the first"})
 		}
 	}
 	return selected, others
-}
-
-// isOneOfSeveralFiles is false for a layer whose type says that it is the whole content.
-func isOneOfSeveralFiles(layer registry.Descriptor) bool {
-	return titleOf(layer) != "" && layer.MediaType != fluxContentType && layer.MediaType != ChartLayerType
 }
 
 func noLayer(subject, mediaType string, layers []registry.Descriptor) error {

@@ -1,6 +1,7 @@
 package artifacts
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ type Tree struct {
 	top   *node
 	count int
 	bytes int64
+
+	// unended names the archives that may have been cut short.
+	unended []Omission
 }
 
 type nodeKind int
@@ -53,12 +57,15 @@ type node struct {
 	origin     string
 
 	target string // of a symlink
-	why    string // of a gap
+	why    string // of a gap, or of the directory of a submodule that is not fetched
 }
 
 func newDirectory() *node { return &node{kind: directory, children: map[string]*node{}} }
 
 func (n *node) is(kind nodeKind) bool { return n != nil && n.kind == kind }
+
+// isMissing is true of a gap, and of a submodule's directory that nothing has filled.
+func (n *node) isMissing() bool { return n != nil && n.why != "" && len(n.children) == 0 }
 
 func (n *node) names() []string { return slices.Sorted(maps.Keys(n.children)) }
 
@@ -119,16 +126,28 @@ func NewTree(limits Limits) *Tree { return &Tree{limits: limits, top: newDirecto
 // Close frees what the tree holds.
 func (t *Tree) Close() { t.spool.close() }
 
-// find returns the node at a clean path, the gap on the way to it, or nil. It follows no link.
+// find returns the node at a clean path, a missing one on the way to it, or nil. It follows no link.
 func (t *Tree) find(name string) *node {
 	n := t.top
 	for _, element := range elements(name) {
 		n = n.children[element]
-		if n == nil || n.kind == gap {
+		if n == nil || n.isMissing() {
 			break
 		}
 	}
 	return n
+}
+
+// markMissing records that content is missing at name, unless some lies there.
+func (t *Tree) markMissing(name, why string) error {
+	n := t.find(name)
+	if n == nil {
+		return t.add(name, &node{kind: gap, why: why})
+	}
+	if n.kind == directory && len(n.children) == 0 {
+		n.why = why
+	}
+	return nil
 }
 
 // addFile adds a regular file, whose content it copies from r.
@@ -194,7 +213,8 @@ func (t *Tree) put(name string, n *node) error {
 	case old.is(directory), old.is(regularFile) && n.is(directory):
 		return fileAndDirectory(name)
 	case old.is(regularFile) && n.is(regularFile) && old.origin != n.origin:
-		return reason.New(reason.InvalidArchive, "%s and %s both hold %q", old.origin, n.origin, name).
+		earlier, later := cmp.Or(old.origin, "an earlier archive"), cmp.Or(n.origin, "a later archive")
+		return reason.New(reason.InvalidArchive, "%s and %s both hold %q", earlier, later, name).
 			WithFix("rename one of the two files, or leave one out").Err(nil)
 	}
 	parent.setChild(path.Base(name), n)

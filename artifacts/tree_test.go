@@ -256,6 +256,49 @@ func TestLayerIsUnpackedByItsBytes(t *testing.T) {
 	wantRefusal(t, err, reason.UnsafePath, "../x")
 }
 
+func TestWhatFollowsAnArchiveIsReadOrNamed(t *testing.T) {
+	a, b := tarOf(file("a", strings.Repeat("\x00", 1024))), tarOf(file("b", "b"))
+	padding := make([]byte, 9216)
+	zstandard := func(plain []byte) []byte { return must(zstd.NewWriter(nil)).EncodeAll(plain, nil) }
+	longName := tarOf(file(strings.Repeat("é", 100), ""))
+	for name, c := range map[string]struct {
+		layer          []byte
+		files, refusal string
+		unended        bool
+	}{
+		"two":                 {layer: slices.Concat(a, padding, b, padding), files: "a b"},
+		"two in one gzip":     {layer: gzipped(slices.Concat(a, b)), files: "a b"},
+		"two gzips":           {layer: slices.Concat(gzipped(a), gzipped(b)), files: "a b"},
+		"two padded gzips":    {layer: slices.Concat(gzipped(a), padding, gzipped(b), padding[:3]), files: "a b"},
+		"two zstd frames":     {layer: slices.Concat(zstandard(a), zstandard(b), padding), files: "a b"},
+		"one end block":       {layer: a[:len(a)-512], files: "a"},
+		"no end":              {layer: gzipped(a[:len(a)-1024]), files: "a", unended: true},
+		"no padding":          {layer: b[:513], files: "b", unended: true},
+		"cut after PAX":       {layer: slices.Concat(b[:1024], longName[:1024]), files: "b", unended: true},
+		"one path twice":      {layer: slices.Concat(b, b), refusal: `both hold "b"`},
+		"text after tar":      {layer: slices.Concat(a, []byte("kind: ConfigMap")), refusal: "tar archive"},
+		"plain after gzip":    {layer: slices.Concat(gzipped(a), b), refusal: "tar archive"},
+		"plain after zstd":    {layer: slices.Concat(zstandard(a), b), refusal: "tar archive"},
+		"second gzip cut off": {layer: slices.Concat(gzipped(a), gzipped(b)[:12]), refusal: "tar archive"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			tree, err := unpackLayer(c.layer, "", artifacts.Limits{})
+			if c.refusal != "" {
+				wantRefusal(t, err, reason.InvalidArchive, c.refusal)
+				return
+			}
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer tree.Close()
+			if omissions := must(tree.Filter(t.Context(), "")); (len(omissions) > 0) != c.unended {
+				t.Errorf("omissions = %s", omissions)
+			}
+			wantNames(t, pack(tree), c.files)
+		})
+	}
+}
+
 func TestIgnore(t *testing.T) {
 	files := map[string]string{".git/HEAD": "", ".gitignore": "", ".github/ci.yml": "", "logo.png": "", "a/.sops.yaml": "", "a/x.yaml": "", "b/x.yaml": ""}
 	for name, c := range map[string]struct {

@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,16 +18,7 @@ import (
 	"github.com/tagtide/tagtide/reason"
 )
 
-const (
-	tarBlock = 512
-	// maxZstdWindow is what the zstd program needs up to level 20.
-	maxZstdWindow = 32 << 20
-)
-
-var (
-	gzipMagic = []byte{0x1f, 0x8b}
-	zstdMagic = []byte{0x28, 0xb5, 0x2f, 0xfd}
-)
+const tarBlock = 512
 
 // ArchiveOptions say what [Tree.AddArchive] copies. The zero value copies all of it.
 type ArchiveOptions struct {
@@ -38,7 +30,8 @@ type ArchiveOptions struct {
 
 // AddArchive copies from a tar archive that is plain or compressed with gzip or
 // zstd. A path that leaves the archive is refused. It reads the archive to its
-// end, so that a reader which checks a digest has its say.
+// end, so that a reader which checks a digest has its say, and copies from any
+// further archive that it finds there.
 func (t *Tree) AddArchive(ctx context.Context, archive io.Reader, o ArchiveOptions) error {
 	from, err := localPath(strings.TrimLeft(o.From, "/"))
 	if err != nil {
@@ -48,16 +41,16 @@ func (t *Tree) AddArchive(ctx context.Context, archive io.Reader, o ArchiveOptio
 	if err != nil {
 		return err
 	}
-	u := &unpacker{tree: t, from: from, to: to}
+	u := &unpacker{tree: t, from: from, to: to, name: "the archive"}
 	if err := u.unpack(ctx, archive); err != nil {
 		return err
 	}
 	for _, omission := range o.LeftOut {
 		name, wanted := u.place(omission.Name)
-		if !wanted || t.find(name) != nil {
+		if !wanted {
 			continue
 		}
-		if err := t.add(name, &node{kind: gap, why: omission.Why}); err != nil {
+		if err := t.markMissing(name, omission.Why); err != nil {
 			return err
 		}
 	}
@@ -71,6 +64,8 @@ func (t *Tree) AddArchive(ctx context.Context, archive io.Reader, o ArchiveOptio
 type unpacker struct {
 	tree     *Tree
 	from, to string
+	// name is what an omission calls the archive.
+	name string
 	// origin names the archive, if it must not replace another one's files.
 	origin string
 	found  bool
@@ -92,13 +87,37 @@ func (u *unpacker) unpack(ctx context.Context, archive io.Reader) error {
 	// Headers hold no file's bytes, yet they too must end somewhere.
 	limits := u.tree.limits.WithDefaults()
 	headerBytes := int64(limits.Files+16) * 4 * tarBlock
-	members := tar.NewReader(&meter{Reader: until(ctx, plain), seen: func(read int64) error {
+	stream := bufio.NewReader(&meter{Reader: until(ctx, plain), seen: func(read int64) error {
 		if read-limits.UnpackedBytes > headerBytes {
 			return limits.unpacked().refuse("the artifact")
 		}
 		return nil
 	}})
+	whole := cmp.Or(u.origin, u.name)
+	for count := 1; ; count++ {
+		if err := u.addMembers(ctx, stream); err != nil {
+			return err
+		}
+		err := skipZeros(stream)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return unreadable(err)
+		}
+		u.origin = fmt.Sprintf("archive %d in %s", count+1, whole)
+	}
+	_, err = io.Copy(io.Discard, raw)
+	return err
+}
+
+// addMembers reads one archive, up to its end mark. One with no such mark may have been
+// cut short, or be whole: releases of umoci and kaniko wrote none. So it is named, not refused.
+func (u *unpacker) addMembers(ctx context.Context, stream io.Reader) error {
+	tail := &zeroCounter{Reader: stream}
+	members := tar.NewReader(tail)
 	for {
+		tail.zeros = 0 // those of a file's content mark nothing
 		header, err := members.Next()
 		if errors.Is(err, io.EOF) {
 			break
@@ -110,8 +129,27 @@ func (u *unpacker) unpack(ctx context.Context, archive io.Reader) error {
 			return err
 		}
 	}
-	_, err = io.Copy(io.Discard, raw)
-	return err
+	if tail.zeros < tarBlock {
+		why := "its end: the tar archive has no end mark, so it may have been cut short"
+		u.tree.unended = append(u.tree.unended, Omission{Name: u.name, Why: why})
+	}
+	return nil
+}
+
+// zeroCounter counts the zero bytes that end what has been read.
+type zeroCounter struct {
+	io.Reader
+	zeros int
+}
+
+func (c *zeroCounter) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	nonZero := len(bytes.TrimRight(p[:n], "\x00"))
+	if nonZero > 0 {
+		c.zeros = 0
+	}
+	c.zeros += n - nonZero
+	return n, err
 }
 
 func (u *unpacker) addMember(ctx context.Context, header *tar.Header, content io.Reader) error {
@@ -154,23 +192,6 @@ func (u *unpacker) addHardLink(name, target string) error {
 	return u.tree.add(name, new(*original))
 }
 
-func decompress(r *bufio.Reader) (io.ReadCloser, error) {
-	head, err := r.Peek(len(zstdMagic))
-	switch {
-	case err != nil:
-		return nil, err
-	case bytes.HasPrefix(head, gzipMagic):
-		return gzip.NewReader(r)
-	case bytes.HasPrefix(head, zstdMagic):
-		decoder, err := zstd.NewReader(r, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(maxZstdWindow))
-		if err != nil {
-			return nil, err
-		}
-		return decoder.IOReadCloser(), nil
-	}
-	return io.NopCloser(r), nil
-}
-
 // startsArchive reports whether head, the start of a stream, is that of a tar archive.
 func startsArchive(head []byte) bool {
 	plain, err := decompress(bufio.NewReader(bytes.NewReader(head)))
@@ -184,7 +205,9 @@ func startsArchive(head []byte) bool {
 
 // unreadable explains a failure to decode, and passes on a failure to read.
 func unreadable(err error) error {
-	for _, format := range []error{tar.ErrHeader, gzip.ErrHeader, gzip.ErrChecksum, io.EOF, io.ErrUnexpectedEOF} {
+	for _, format := range []error{
+		tar.ErrHeader, gzip.ErrHeader, gzip.ErrChecksum, zstd.ErrMagicMismatch, io.EOF, io.ErrUnexpectedEOF,
+	} {
 		if errors.Is(err, format) {
 			return reason.New(reason.InvalidArchive, "not a complete tar archive: %v", err).
 				WithFix("pack it with tar, plain or compressed with gzip or zstd").Err(err)

@@ -27,6 +27,11 @@ func printSummary(g *globals, s app.Summary, unlogged []app.Failure) error {
 				g.log.Warn(fmt.Sprintf("%s: %s", p.Key, warning))
 			}
 		}
+		for _, artifact := range s.Artifacts {
+			for _, omission := range artifact.LeftOut {
+				g.log.Warn(fmt.Sprintf("%s: left out %s", artifact.Key, omission))
+			}
+		}
 		if why := whyIdle(s); why != "" {
 			g.log.Warn(why)
 		}

@@ -8,6 +8,7 @@ import (
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/automation/marker"
 	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/objects"
@@ -49,6 +50,8 @@ type Artifact struct {
 	Digest   string `json:"digest"`
 	// Gone says why it cannot be had from upstream any more, if that is so.
 	Gone string `json:"gone,omitempty"`
+	// LeftOut lists what it lacks, though no ignore rule excludes that.
+	LeftOut []artifacts.Omission `json:"leftOut,omitempty"`
 }
 
 // Failure is one cause, with all the objects that it stopped.
@@ -131,6 +134,7 @@ func (a *App) artifacts() []Artifact {
 		for _, entry := range a.Engine.List(kind, "") {
 			if artifact := entry.Object.(sourcev1.Source).GetArtifact(); artifact != nil && status.IsReady(entry.Object) {
 				found := Artifact{Key: entry.Key, Revision: artifact.Revision, Digest: artifact.Digest}
+				found.LeftOut = a.Sources.LeftOut(entry.Key)
 				if gone := status.Get(entry.Object, status.GoneUpstreamCondition); gone != nil {
 					found.Gone = gone.Message
 				}

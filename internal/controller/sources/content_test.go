@@ -160,6 +160,7 @@ func TestBucketGivesTheStoredBytes(t *testing.T) {
 }
 
 func TestEveryFileThatOrasPushed(t *testing.T) {
+	const fluxType = "application/vnd.cncf.flux.content.v1.tar+gzip"
 	r, peer := newRig(t), testpeer.MemoryRegistry(t, nil)
 	dir := directoryOf(t, map[string]string{
 		"web.yaml": "web", "db.yaml": "db", "twin.yaml": "db", "notes.md": "notes", "base/app.yaml": "app",
@@ -180,6 +181,12 @@ func TestEveryFileThatOrasPushed(t *testing.T) {
 		{
 			pushed:   "notes.md:text/markdown web.yaml:text/yaml db.yaml:text/yaml",
 			selector: sourcev1.OCILayerSelector{MediaType: "text/yaml"}, files: "db.yaml web.yaml",
+		},
+		{pushed: "one.tar.gz:" + fluxType + " db.yaml", files: "db.yaml one"},
+		{pushed: "db.yaml one.tar.gz:" + fluxType, files: "db.yaml one"},
+		{
+			pushed:   "one.tar.gz:" + fluxType + " db.yaml",
+			selector: sourcev1.OCILayerSelector{MediaType: fluxType}, files: "one",
 		},
 		{pushed: "web.yaml db.yaml", selector: sourcev1.OCILayerSelector{Operation: "copy"}, naming: "db.yaml"},
 		{pushed: "one.tar.gz again.tar", naming: `both hold "one"`},
@@ -322,6 +329,53 @@ func TestLinksInGit(t *testing.T) {
 	r.pass()
 	r.want(source, "Ready=True/Succeeded", "charts/db/templates/lost.yaml")
 	r.wantEvents(source)
+}
+
+func TestSubmodulesThatAreNotFetchedAreNamed(t *testing.T) {
+	r, host := newRig(t), testpeer.StartGitHTTP(t, localgit.Options{})
+	repo, lib, outer := host.Repo(t, "shop"), host.Repo(t, "lib"), host.Repo(t, "outer")
+	pinned := lib.Commit(t, "main", "lib", chartFiles("", "sub", "1.0.0"))
+	outer.Commit(t, "main", "empty", map[string]string{"README": ""})
+	files := chartFiles("web/", "web", "1.0.0")
+	files[".gitmodules"] = "[submodule \"sub\"]\npath = web/charts/sub\nurl = " + lib.URL + "\n"
+	repo.Commit(t, "main", "chart", files)
+	work := repo.Work(t, "main")
+	work.Git(t, "update-index", "--add", "--cacheinfo", "160000,"+pinned+",web/charts/sub")
+	work.Git(t, "commit", "-m", "submodule")
+	work.Git(t, "push")
+	source, includer := gitRepository("shop", repo, onMain), gitRepository("outer", outer, onMain)
+	includer.Spec.Include = []sourcev1.GitRepositoryInclude{{GitRepositoryRef: meta.LocalObjectReference{Name: "shop"}}}
+	web, sub := helmChart("web", source, "web", "*"), helmChart("sub", source, "web/charts/sub", "*")
+	r.pass(source, includer, web, sub)
+	r.want(source, "Ready=True/Succeeded", `left out: "web/charts/sub" (a submodule`)
+	r.want(includer, "Ready=True/Succeeded", `left out: "shop/web/charts/sub" (a submodule`)
+	r.wantEvents(source, "NewArtifact", "ContentLeftOut")
+	r.want(web, "Ready=False/InvalidChartReference", "recurseSubmodules")
+	r.want(sub, "Ready=False/InvalidChartReference", "recurseSubmodules")
+	for _, obj := range []objects.Object{source, includer} {
+		plain := must(io.ReadAll(must(gzip.NewReader(bytes.NewReader(r.download(obj))))))
+		if !bytes.Contains(plain, []byte("web/charts/sub\x00")) {
+			t.Errorf("%s lacks the submodule's empty directory", obj.GetName())
+		}
+	}
+
+	work.Git(t, "commit", "--allow-empty", "-m", "later")
+	work.Git(t, "push")
+	r.pass()
+	r.wantEvents(source, "NewArtifact")
+
+	for _, mend := range []func(){
+		func() { source.Spec.Ignore = new("/web/charts/sub/") },
+		func() { source.Spec.Ignore, source.Spec.RecurseSubmodules = nil, true },
+	} {
+		mend()
+		r.pass(source)
+		r.ready(web, "1.0.0")
+		if lacks := r.LeftOut(objects.KeyOf(source)); len(lacks) > 0 {
+			t.Errorf("left out: %s", lacks)
+		}
+	}
+	r.ready(sub, "1.0.0")
 }
 
 func TestLinksInALayer(t *testing.T) {

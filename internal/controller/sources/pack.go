@@ -16,7 +16,7 @@ import (
 
 // packing numbers the rules by which upstream's content becomes an artifact. Raise
 // it when the same content should give other files.
-const packing = 1
+const packing = 2
 
 // namedOmissions is how many omissions a message names.
 const namedOmissions = 5

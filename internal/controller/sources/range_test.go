@@ -184,6 +184,20 @@ func TestAStaleListMovesNothingDown(t *testing.T) {
 	})
 }
 
+func TestADryRunKeepsADeletedVersionToo(t *testing.T) {
+	onEachShelf(t, func(t *testing.T, r *rig, s *shelf, obj objects.Object) {
+		s.remove()
+		dry := newRig(t, func(next *rig, o *sources.Options) {
+			next.door, next.location, o.DryRun = r.door, r.location, true
+		})
+		dry.pass()
+		dry.want(obj, isGone, "web:1.1.0 is gone upstream")
+		if a := dry.artifact(obj); !status.IsReady(now(dry, obj)) || !strings.HasPrefix(a.Revision, "1.1.0") {
+			t.Errorf("artifact = %+v, or it is not Ready", a)
+		}
+	})
+}
+
 func TestADeletedVersionStaysServed(t *testing.T) {
 	onEachShelf(t, func(_ *testing.T, r *rig, s *shelf, obj objects.Object) {
 		s.remove()

@@ -9,6 +9,7 @@ import (
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/tagtide/tagtide/artifacts"
 	"github.com/tagtide/tagtide/internal/catalog"
 	"github.com/tagtide/tagtide/internal/objects"
 	"github.com/tagtide/tagtide/internal/status"
@@ -37,6 +38,7 @@ func statusFields(obj objects.Object) (artifact **meta.Artifact, url *string, al
 func (c *Controller) publish(obj objects.Object, record *catalog.Record, v *storedVersion) {
 	artifact, url, alias := statusFields(obj)
 	*artifact, *url = c.artifact(record, &v.Version), ""
+	c.noteLeftOut(record.Key, v.LeftOut)
 	if c.opts.DryRun {
 		status.Remove(obj, sourcev1.ArtifactInStorageCondition)
 		return
@@ -47,6 +49,23 @@ func (c *Controller) publish(obj objects.Object, record *catalog.Record, v *stor
 		message += v.Pick.clause()
 	}
 	status.Set(obj, sourcev1.ArtifactInStorageCondition, true, cmp.Or(v.Reason, meta.SucceededReason), message)
+}
+
+// LeftOut returns what the artifact lacks that this process last put in an object's status.
+func (c *Controller) LeftOut(key objects.Key) []artifacts.Omission {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.leftOut[key]
+}
+
+func (c *Controller) noteLeftOut(key objects.Key, omissions []artifacts.Omission) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if len(omissions) == 0 {
+		delete(c.leftOut, key)
+		return
+	}
+	c.leftOut[key] = omissions
 }
 
 func (c *Controller) artifact(record *catalog.Record, v *catalog.Version) *meta.Artifact {

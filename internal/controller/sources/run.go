@@ -143,6 +143,11 @@ func (j *job) openRecord(ctx context.Context) (err error) {
 		j.opts.Catalog.Withdraw(j.run.Key, j.admission)
 		return err
 	}
+	if j.opts.DryRun && j.record.Current() == nil {
+		if err := j.copyRealVersion(ctx); err != nil {
+			return err
+		}
+	}
 	j.relabel(ctx)
 	j.result.Changed = j.record.Admission != j.admission
 	j.record.Admission = j.admission

@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"os"
 	"strings"
+	"sync"
 	"time"
 
 	sourcev1 "github.com/fluxcd/source-controller/api/v1"
@@ -45,7 +46,7 @@ type Options struct {
 	Limits       artifacts.Limits
 	// Timeout, if set, caps each object's spec.timeout.
 	Timeout time.Duration
-	// DryRun fetches into a scratch store, which Close removes, in place of Store
+	// DryRun fetches into a scratch store, which Close removes, and only reads Store
 	// and Catalog. Statuses then give revisions but no URLs.
 	DryRun bool
 	Log    *slog.Logger
@@ -56,6 +57,11 @@ type Controller struct {
 	opts    Options
 	git     *artifacts.GitClient
 	scratch string
+	// real is set in a dry run.
+	real *realStore
+
+	mu      sync.Mutex
+	leftOut map[objects.Key][]artifacts.Omission
 }
 
 // New returns a controller, which must be closed.
@@ -66,8 +72,9 @@ func New(o Options) (*Controller, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Controller{}
+	c := &Controller{leftOut: map[objects.Key][]artifacts.Omission{}}
 	if o.DryRun {
+		c.real = &realStore{store: o.Store, catalog: o.Catalog}
 		c.scratch, err = os.MkdirTemp("", "tagtide-dry-run-")
 		if err != nil {
 			return nil, err
@@ -131,6 +138,7 @@ func (c *Controller) Lane(v engine.View, e objects.Entry) engine.Lane {
 // Forget ends the URLs of a deleted object.
 func (c *Controller) Forget(key objects.Key) {
 	c.opts.Upstreams.Leave(key)
+	c.noteLeftOut(key, nil)
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
 	if err := c.opts.Catalog.Retire(ctx, key); err != nil {
