@@ -340,7 +340,11 @@ func (s *Store) readRecords(ctx context.Context, wanted func(Key) bool, afresh b
 		f.version, f.blobs, f.err = r.Version, r.Blobs, err
 		return ignore(err, ErrNotFound, ErrCorrupt, ErrNewerFormat)
 	})
-	return slices.DeleteFunc(records, func(f found) bool { return errors.Is(f.err, ErrNotFound) }), err
+	if err != nil {
+		return nil, err
+	}
+	records = slices.DeleteFunc(records, func(f found) bool { return errors.Is(f.err, ErrNotFound) })
+	return records, s.noteTwins(ctx, records)
 }
 
 // forEach visits several items at a time, and stops at the first error.

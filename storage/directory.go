@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
@@ -119,6 +120,10 @@ func (d *directory) stat(_ context.Context, name string) (fileInfo, error) {
 }
 
 func (d *directory) list(ctx context.Context, folder string) ([]fileInfo, error) {
+	if strings.HasPrefix(folder+"/", recordFolder+"/") {
+		return d.listRecords(folder)
+	}
+	// Elsewhere links are not followed, since what is listed may be deleted.
 	var entries []fileInfo
 	err := fs.WalkDir(os.DirFS(d.root), folder, func(name string, found fs.DirEntry, err error) error {
 		if err == nil && !found.IsDir() {
@@ -138,7 +143,8 @@ func (d *directory) neighbours(context.Context) ([]string, error) {
 	entries, err := os.ReadDir(filepath.Dir(d.root))
 	var names []string
 	for _, e := range entries {
-		if e.IsDir() && e.Name() != "lost+found" {
+		info, statErr := os.Stat(filepath.Join(filepath.Dir(d.root), e.Name())) // it may be a link
+		if statErr == nil && info.IsDir() && e.Name() != "lost+found" {
 			names = append(names, e.Name())
 		}
 	}

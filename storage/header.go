@@ -23,10 +23,12 @@ type header struct {
 	// Digest covers what follows the line.
 	Digest digest.Digest `json:"digest"`
 	Blobs  []Blob        `json:"blobs,omitempty"`
+	// File is where the record belongs in its instance. The first release does not say.
+	File string `json:"file,omitempty"`
 }
 
-func encodeRecord(r Record) ([]byte, error) {
-	h := header{Format: format, Write: rand.Text(), Digest: digest.FromBytes(r.Data), Blobs: r.Blobs}
+func encodeRecord(name string, r Record) ([]byte, error) {
+	h := header{Format: format, Write: rand.Text(), Digest: digest.FromBytes(r.Data), Blobs: r.Blobs, File: name}
 	line, err := json.Marshal(h)
 	if err != nil {
 		return nil, err
@@ -65,6 +67,8 @@ func decodeRecord(name string, raw []byte) (Record, error) {
 		return salvaged, fmt.Errorf("%w: its data does not match its digest", ErrCorrupt)
 	case !h.isIntact(name, line, data):
 		return salvaged, fmt.Errorf("%w: its first line is not as it was written", ErrCorrupt)
+	case h.File != "" && h.File != name:
+		return Record{}, fmt.Errorf("%w: it is a copy of %s", ErrCorrupt, h.File)
 	}
 	return Record{Data: data, Blobs: h.Blobs}, nil
 }

@@ -147,3 +147,24 @@ func testChosenInstance(s site) {
 		s.Errorf("the instance was chosen %d times, want 2", calls)
 	}
 }
+
+func TestACopyOfAnotherRecordIsCorrupt(t *testing.T) {
+	s := directorySite(t)
+	store := s.open(storage.Options{})
+	for _, name := range []string{"x", "y"} {
+		s.put(store, name, storage.Record{Data: []byte(name), Blobs: []storage.Blob{s.putBlob(store, name)}})
+	}
+	s.overwrite(recordFile("y"), s.read(recordFile("x")))
+	s.wantProtected("a copy", recordFile("y"))
+	if r, err := store.Get(t.Context(), key("y")); !errors.Is(err, storage.ErrCorrupt) || r.Data != nil {
+		t.Errorf("got %+v, %v", r, err)
+	}
+}
+
+func TestACopyAmongRecordsWithoutACheckStopsCollection(t *testing.T) {
+	s := directorySite(t)
+	s.ok(os.CopyFS(s.location, os.DirFS("../test/testdata/stores/format-1/store")))
+	s.overwrite("records/HelmChart/apps/artifacts/web", s.read("records/OCIRepository/apps/artifacts/config"))
+	_, err := s.open(storage.Options{}).Collect(t.Context(), storage.CollectOptions{Grace: brief})
+	s.fails(err, storage.ErrCorrupt)
+}

@@ -144,7 +144,7 @@ func (s *Store) readRecord(ctx context.Context, name string) (Record, error) {
 }
 
 func (s *Store) writeRecord(ctx context.Context, name string, r Record) (string, error) {
-	raw, err := encodeRecord(r)
+	raw, err := encodeRecord(name, r)
 	if err != nil {
 		return "", err
 	}
@@ -196,7 +196,7 @@ func (k Key) name() (string, error) {
 // parseKey is the inverse of name. It refuses files that are not ours.
 func parseKey(name string) (Key, bool) {
 	elements := strings.Split(name, "/")
-	if len(elements) != 5 {
+	if len(elements) != recordDepth {
 		return Key{}, false
 	}
 	var key Key

@@ -21,9 +21,9 @@
 //
 // A record is one line of JSON, a line feed, and its data. The line has the
 // format's number, a random text, the data's digest, the blobs that the record
-// keeps alive and, last, the digest of the line up to there. Within a format, a
-// later version may add fields that an earlier one can pass over, and drop at its
-// next write. Any other change raises the number.
+// keeps alive, its own file's name and, last, the digest of the line up to there.
+// Within a format, a later version may add fields that an earlier one can pass
+// over, and drop at its next write. Any other change raises the number.
 package storage
 
 import (

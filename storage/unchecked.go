@@ -2,7 +2,10 @@ package storage
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"maps"
 	"slices"
 )
@@ -21,6 +24,35 @@ func (h header) isPlausible(name string, line, data []byte) bool {
 		return true
 	}
 	return maps.Equal(blobSet(h.Blobs), blobSet(record.blobs()))
+}
+
+// noteTwins finds copies among records that do not name their file. No two
+// writes have the same bytes, but nothing says which of two twins is the copy.
+func (s *Store) noteTwins(ctx context.Context, records []found) error {
+	byVersion := map[string]*found{}
+	for i := range records {
+		r := &records[i]
+		if r.isUnreadable() {
+			continue
+		}
+		twin := byVersion[r.version]
+		byVersion[r.version] = r
+		if twin == nil {
+			continue
+		}
+		// A bucket's versions need not come from the bytes.
+		ours, _, ourErr := s.backend.read(ctx, r.name)
+		theirs, _, theirErr := s.backend.read(ctx, twin.name)
+		if err := errors.Join(ignore(ourErr, ErrNotFound), ignore(theirErr, ErrNotFound)); err != nil {
+			return err
+		}
+		if len(ours) > 0 && bytes.Equal(ours, theirs) {
+			const either = "%w: it is a copy of %s, or that is a copy of it"
+			r.err = fmt.Errorf(either, ErrCorrupt, twin.name)
+			twin.err = fmt.Errorf(either, ErrCorrupt, r.name)
+		}
+	}
+	return nil
 }
 
 // uncheckedArtifacts is where the first release's records of artifacts mention
