@@ -97,6 +97,47 @@ func shareAStore(t *testing.T, s sharedStore) {
 	}
 }
 
+func TestACopyIsAnotherInstallation(t *testing.T) {
+	t.Parallel()
+	s := newSharedStore(t)
+	production, staging := harness.NewFiles(t), harness.NewFiles(t)
+	text := s.source(t, "config", "production")
+	production.Apply(t, "config", text)
+	staging.Apply(t, "config", text)
+	s.sweep(t, production.Dir)
+	each := s.blobs(t)
+	s.sweep(t, staging.Dir)
+	if got := s.blobs(t); got != 2*each {
+		t.Errorf("the two have %d blobs, want %d", got, 2*each)
+	}
+}
+
+func TestAServerRefusesAnEditThatClashes(t *testing.T) {
+	t.Parallel()
+	s, door := newSharedStore(t), harness.NewFiles(t)
+	text := s.source(t, "config", "production")
+	door.Apply(t, "config", text)
+	// A stream has no files to stand beside, so it shares as a replica on another machine does.
+	piped := s.Tagtide("run", "--store", s.location, "-f", "-")
+	piped.Stdin = strings.NewReader(text)
+	check(t, piped.Run())
+	each := s.blobs(t)
+
+	server := s.Serve(t, door, "--store", s.location)
+	before := harness.ArtifactOf(server.AwaitReady(t, objects.OCIRepository, "config", "")).Digest
+	door.Apply(t, "config", s.source(t, "config", "staging"))
+	server.AwaitLog(t, "start again, which gives them an instance of their own")
+	server.Stop(t)
+	if got := s.blobs(t); got != each {
+		t.Errorf("the shared instance has %d blobs, want %d", got, each)
+	}
+	server = s.Serve(t, door, "--store", s.location)
+	after := harness.ArtifactOf(server.AwaitReady(t, objects.OCIRepository, "config", "")).Digest
+	if instances, err := storage.Instances(t.Context(), s.location); len(instances) != 2 || after == before {
+		t.Errorf("after a restart it serves %s in %v, %v", after, instances, err)
+	}
+}
+
 func TestAWrongFolderDropsNothingOfANamedInstance(t *testing.T) {
 	t.Parallel()
 	s := newSharedStore(t)
@@ -120,7 +161,9 @@ func TestACheckoutThatMovesKeepsItsRecords(t *testing.T) {
 		return names
 	}
 	firstSeen := func(text string) string {
-		out := s.Expect(t, 0, "run", "--store", s.location, "-f", objectsIn(t, text), "-o", "json").Stdout
+		dir := objectsIn(t, text)
+		out := s.Expect(t, 0, "run", "--store", s.location, "-f", dir, "-o", "json").Stdout
+		check(t, os.RemoveAll(dir)) // a copy that stays would be another installation
 		return regexp.MustCompile(`"until": "[^"]+"`).FindString(out)
 	}
 

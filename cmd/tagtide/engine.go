@@ -177,6 +177,7 @@ func (f *engineFlags) openFiles(ctx context.Context, g *globals, follow bool) (*
 	a, err := app.New(ctx, config, func(ctx context.Context, keeper *state.Keeper) (_ engine.Door, err error) {
 		door, err = files.Open(ctx, files.DoorOptions{
 			Options: options, Branch: follower, Keeper: keeper, Follow: follow, Log: g.log,
+			Admit: config.Installation.Admit,
 		})
 		if err == nil && f.wrapDoor != nil {
 			return f.wrapDoor(door)

@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
@@ -56,20 +57,28 @@ func (a *App) collectUnderLease(ctx context.Context, s sweep) {
 	}
 }
 
-// keepRegistering tells the store of each edit of the objects until ctx ends.
-func (a *App) keepRegistering(ctx context.Context) {
-	for a.config.Installation != nil && sleep.For(ctx, registerEvery) {
-		if a.config.Installation.HasNews() {
-			a.register(ctx)
+// keepRegistering tells the store of each edit of the objects until ctx ends, or they clash.
+func (a *App) keepRegistering(ctx context.Context) error {
+	for sleep.For(ctx, registerEvery) {
+		if err := a.register(ctx); err != nil {
+			return err
 		}
 	}
+	return nil
 }
 
-// register says which objects are here. A store that is down is reported by those who need it.
-func (a *App) register(ctx context.Context) {
-	if _, err := a.config.Installation.Register(ctx, a.store); err != nil {
-		a.log.Debug(err.Error())
+// register says which objects are here, if that is news. It fails only with
+// [installation.ErrClash]: a store that is down is reported by those who need it.
+func (a *App) register(ctx context.Context) error {
+	if a.config.Installation == nil || !a.config.Installation.HasNews() {
+		return nil
 	}
+	_, err := a.config.Installation.Register(ctx, a.store)
+	if err == nil || errors.Is(err, installation.ErrClash) {
+		return err
+	}
+	a.log.Debug(err.Error())
+	return nil
 }
 
 // reprieve says that the objects here exist, whatever another process's sweep has found.
@@ -79,8 +88,8 @@ func (a *App) reprieve(ctx context.Context) {
 	if err := a.store.Reprieve(ctx, a.owns); err != nil {
 		a.log.Debug(err.Error())
 	}
-	if a.config.Installation != nil && a.config.Installation.HasNews() {
-		a.register(ctx)
+	if err := a.register(ctx); err != nil {
+		a.log.Error(err.Error())
 	}
 }
 

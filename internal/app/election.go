@@ -55,13 +55,17 @@ func (a *App) electByStore(ctx context.Context) error {
 		refused := err != nil
 		if !refused {
 			warned = false
+			var clash error
 			err = holding(ctx, lease, func(held context.Context) {
-				a.leadStore(held)
+				clash = a.leadStore(held)
 				if ctx.Err() != nil {
 					images.stop()
 					a.handOver(ctx)
 				}
 			})
+			if clash != nil {
+				return clash
+			}
 		}
 		if err != nil && ctx.Err() == nil && !warned {
 			warned = refused // why the lease cannot be had again is news too
@@ -72,15 +76,22 @@ func (a *App) electByStore(ctx context.Context) error {
 	return nil
 }
 
-// leadStore does the work that needs the lease.
-func (a *App) leadStore(ctx context.Context) {
+// leadStore does the work that needs the lease. It fails if the objects, edited
+// while the store was down, clash with another installation's.
+func (a *App) leadStore(ctx context.Context) error {
+	if err := a.register(ctx); err != nil {
+		return err
+	}
+	ctx, stop := context.WithCancel(ctx)
 	var work sync.WaitGroup
 	work.Go(func() { a.keepCollecting(ctx, sweep{kinds: a.config.kinds()}) })
-	work.Go(func() { a.keepRegistering(ctx) })
 	if a.config.runs(Sources) {
 		work.Go(func() { a.lead(ctx, Sources.Kinds()) })
 	}
+	err := a.keepRegistering(ctx)
+	stop()
 	work.Wait()
+	return err
 }
 
 // handOver writes the queued records, which the next leader reads only once.

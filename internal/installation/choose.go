@@ -47,9 +47,13 @@ func (i *Installation) Choose(ctx context.Context) (string, error) {
 		s.here, s.set = i.look()
 		name, err := s.choose(ctx)
 		s.close()
-		if !errors.Is(err, storage.ErrConflict) { // else another process was quicker
-			return name, err
+		if errors.Is(err, storage.ErrConflict) {
+			continue // another process was quicker
 		}
+		i.mu.Lock()
+		i.chosen = name
+		i.mu.Unlock()
+		return name, err
 	}
 }
 
@@ -91,19 +95,24 @@ func (s *search) choose(ctx context.Context) (string, error) {
 		// A store that takes no writes can still be served from, and those who write report it.
 		s.Log.Debug("the objects are not registered", "error", err)
 	}
-	return chosen.name, nil
+	return chosen.name, s.leaveClashes(ctx)
 }
 
 // recognise returns the instance that holds our records, or nil. The surest sign counts first.
 func (s *search) recognise(ctx context.Context) (*instance, error) {
 	home, err := s.open(ctx, s.home())
-	if err != nil || s.ownPlace(s.here, home.roster) >= 0 {
-		return home, err
+	if err != nil {
+		return nil, err
+	}
+	clashes := func(c *instance) bool { return s.clash(s.here, c.roster) != nil }
+	if s.ownPlace(s.here, home.roster) >= 0 && !clashes(home) {
+		return home, nil
 	}
 	all, err := s.openAll(ctx)
 	if err != nil {
 		return nil, err
 	}
+	all = slices.DeleteFunc(all, clashes)
 	signs := []func(context.Context, *instance) (bool, error){
 		s.hasOurPlace, s.isOurPaths, s.hasUnregisteredRecords, s.hasOurFormerPlace, s.hasOurLike,
 	}
@@ -181,7 +190,7 @@ func (s *search) hasOurLike(ctx context.Context, c *instance) (bool, error) {
 	similar, same := false, false
 	for _, p := range c.roster.Places {
 		alike := s.here.Objects.compare(p.Objects)
-		if s.here.standsBeside(p) || alike.clash {
+		if s.here.standsBeside(p) || alike.clashes() {
 			return false, nil
 		}
 		if alike.canShare() && s.mayFollow(p) {

@@ -70,8 +70,8 @@ func fingerprint(text string) string { return fmt.Sprintf("%.6x", sha256.Sum256(
 type likeness struct {
 	// identical counts the objects with the same name and spec.
 	identical int
-	// clash is set if two objects of one name have different upstreams.
-	clash bool
+	// clashing names the objects whose upstreams differ.
+	clashing []string
 	// nested is set if one place has every name that the other has.
 	nested bool
 	// larger is the number of objects of the place that has more.
@@ -93,16 +93,18 @@ func (c contents) compare(other contents) likeness {
 		case ours == theirs:
 			l.identical++
 		case followsUpstream(objects.Kind(kind)):
-			l.clash = true
+			l.clashing = append(l.clashing, name)
 		}
 	}
 	l.nested = namesakes == min(len(c), len(other))
 	return l
 }
 
+func (l likeness) clashes() bool { return len(l.clashing) > 0 }
+
 // isRevision reports whether one place could be the other with objects added, or
 // with objects removed.
-func (l likeness) isRevision() bool { return !l.clash && l.identical > 0 && l.nested }
+func (l likeness) isRevision() bool { return !l.clashes() && l.identical > 0 && l.nested }
 
 // canShare reports whether the two places are enough alike to use one instance.
-func (l likeness) canShare() bool { return l.isRevision() || !l.clash && 2*l.identical > l.larger }
+func (l likeness) canShare() bool { return l.isRevision() || !l.clashes() && 2*l.identical > l.larger }

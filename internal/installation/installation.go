@@ -49,6 +49,8 @@ type Installation struct {
 	here place
 	// described is the load that here holds, and registered the last that the store has taken.
 	described, registered *gitops.Set
+	// chosen is the instance that Choose has returned.
+	chosen string
 }
 
 // New finds out where the files are. It does not read them or the store.
@@ -87,6 +89,7 @@ func (i *Installation) HasNews() bool {
 }
 
 // Register writes into the store's roster which objects are here, and returns that roster.
+// It fails with [ErrClash] if they must not be run in that instance.
 func (i *Installation) Register(ctx context.Context, store *storage.Store) (*Roster, error) {
 	for {
 		roster, err := ReadRoster(ctx, store)
@@ -102,21 +105,37 @@ func (i *Installation) Register(ctx context.Context, store *storage.Store) (*Ros
 // enrol is one try at Register.
 func (i *Installation) enrol(ctx context.Context, store *storage.Store, roster *Roster) error {
 	here, set := i.look()
-	at := i.ownPlace(here, roster)
-	if at < 0 {
-		at = i.formerPlace(here, roster)
-	}
-	if at >= 0 {
-		here.ID = roster.Places[at].ID
-	}
-	roster.enter(at, here, len(set.Problems) == 0)
-	if err := roster.write(ctx, store); err != nil {
+	id, err := i.enter(ctx, store, roster, here, set)
+	if err != nil {
 		return err
 	}
 	i.mu.Lock()
 	defer i.mu.Unlock()
-	i.here.ID, i.registered = here.ID, set
+	i.here.ID, i.registered = id, set
 	return nil
+}
+
+// enter writes the place of a load into the roster, and returns its ID there.
+func (i *Installation) enter(
+	ctx context.Context, store *storage.Store, roster *Roster, here place, set *gitops.Set,
+) (string, error) {
+	if err := i.clash(here, roster); err != nil && !i.ReadOnly {
+		return "", err
+	}
+	at := i.placeIn(here, roster)
+	if at >= 0 {
+		here.ID = roster.Places[at].ID
+	}
+	roster.enter(at, here, len(set.Problems) == 0)
+	return here.ID, roster.write(ctx, store)
+}
+
+// placeIn returns the index of the place that is or was ours, or -1.
+func (i *Installation) placeIn(here place, roster *Roster) int {
+	if at := i.ownPlace(here, roster); at >= 0 {
+		return at
+	}
+	return i.formerPlace(here, roster)
 }
 
 // ownPlace returns the index of the place that is surely ours, or -1.

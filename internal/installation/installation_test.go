@@ -76,6 +76,12 @@ func (w *world) choose(i *Installation) string {
 
 func (w *world) run(path, sources string) string { return w.choose(w.process(path, sources)) }
 
+// on puts a process on another machine.
+func on(host string, i *Installation) *Installation {
+	i.here.Host = host
+	return i
+}
+
 func (w *world) open(instance string) *storage.Store {
 	store, err := storage.Open(w.Context(), w.store, storage.Options{Instance: instance})
 	w.ok(err)
@@ -99,13 +105,17 @@ func TestWhoSharesAnInstanceAndWhatMayGo(t *testing.T) {
 		path, sources  string
 		shares, dropsC bool
 	}{
-		"an object is removed":   {path: "ci/1/prod", sources: "a b", shares: true, dropsC: true},
-		"everything is edited":   {path: "ci/1/prod", sources: "a=2 d", shares: true, dropsC: true},
-		"other objects":          {path: "other", sources: "x y"},
-		"one object in common":   {path: "other", sources: "a x y"},
-		"a namesake":             {path: "other", sources: "a b c=2"},
-		"a copy":                 {path: "ci/2/prod", sources: "a b c", shares: true},
-		"a copy with less":       {path: "ci/2/prod", sources: "a b", shares: true},
+		"an object is removed": {path: "ci/1/prod", sources: "a b", shares: true, dropsC: true},
+		"everything is edited": {path: "ci/1/prod", sources: "a=2 d", shares: true, dropsC: true},
+		"other objects":        {path: "other", sources: "x y"},
+		"one object in common": {path: "other", sources: "a x y"},
+		"a namesake":           {path: "other", sources: "a b c=2"},
+		"a copy":               {path: "ci/2/prod", sources: "a b c"},
+		"a copy with less":     {path: "ci/2/prod", sources: "a b"},
+		"a replica": {
+			change: func(i *Installation) { i.here.Host = "new" },
+			path:   "other", sources: "a b c", shares: true,
+		},
 		"a wrong -f":             {path: "ci/1/prod/apps", sources: "a", shares: true},
 		"a stream with less":     {path: "-", sources: "a b", shares: true},
 		"a move":                 {between: remove, path: "ci/2/prod", sources: "a b", shares: true, dropsC: true},
@@ -117,7 +127,7 @@ func TestWhoSharesAnInstanceAndWhatMayGo(t *testing.T) {
 		"another environment":    {git: true, path: "ci/1/staging", sources: "a b"},
 		"a wrong -f in a clone":  {git: true, path: "ci/1/prod/apps", sources: "a"},
 		"a server holds the lease": {
-			path: "other", sources: "a b c d",
+			path: "other", sources: "a b c d", change: func(i *Installation) { i.here.Host = "new" },
 			between: func(w *world) {
 				lease, err := w.open(DefaultInstance).Lease(w.Context(), nil)
 				w.ok(err)
@@ -184,12 +194,12 @@ func TestWhoSharesAnInstanceAndWhatMayGo(t *testing.T) {
 func TestAnObjectGoesWithItsLastPlace(t *testing.T) {
 	w := newWorld(t)
 	w.run("one", "a b")
-	w.run("two", "a b")
+	w.choose(on("two", w.process("two", "a b")))
 	w.run("one", "a")
 	if w.roster(DefaultInstance).IsRemoved(source("b")) {
 		t.Error("b may go while another place has it")
 	}
-	w.run("two", "a")
+	w.choose(on("two", w.process("two", "a")))
 	if !w.roster(DefaultInstance).IsRemoved(source("b")) {
 		t.Error("b stays")
 	}
@@ -210,7 +220,7 @@ func TestInstallationsThatStartTogether(t *testing.T) {
 	chosen, failures := make([]string, 6), make([]error, 6)
 	var starts sync.WaitGroup
 	for i := range chosen {
-		process := w.process(strconv.Itoa(i), "config="+strconv.Itoa(i/2))
+		process := on(strconv.Itoa(i), w.process(strconv.Itoa(i), "config="+strconv.Itoa(i/2)))
 		starts.Go(func() { chosen[i], failures[i] = process.Choose(t.Context()) })
 	}
 	starts.Wait()
@@ -227,7 +237,7 @@ func TestInstallationsThatStartTogether(t *testing.T) {
 func TestTheRosterIsBoundedAndSeldomWritten(t *testing.T) {
 	w := newWorld(t)
 	for job := range 2 * maxPlaces {
-		w.run(strconv.Itoa(job), "a")
+		w.choose(on(strconv.Itoa(job), w.process(strconv.Itoa(job), "a")))
 	}
 	if places := len(w.roster(DefaultInstance).Places); places != maxPlaces {
 		t.Errorf("%d places", places)
@@ -253,4 +263,39 @@ func TestALostRosterCostsNoRecord(t *testing.T) {
 	if again := w.run("two", "b"); again != second || !w.roster(second).Has(source("b")) {
 		t.Errorf("moved from %s to %s", second, again)
 	}
+}
+
+func TestThePlaceThatComesToClashLeaves(t *testing.T) {
+	for before, after := range map[string]string{"x y": "x=2 y", "x": "x y=2"} {
+		w := newWorld(t)
+		shared := w.run("prod", "x y")
+		stage := func(sources string) *Installation { return on("stage", w.process("stage", sources)) }
+		server := stage(before)
+		if got := w.choose(server); got != shared {
+			t.Fatalf("a replica has %s", got)
+		}
+		server.Objects = stage(after).Objects
+		if _, err := server.Register(t.Context(), w.open(shared)); !errors.Is(err, ErrClash) {
+			t.Errorf("an edit to %q gave %v", after, err)
+		}
+		own := w.choose(stage(after))
+		if own == shared || w.choose(stage(before)) != own {
+			t.Errorf("with %q, it has not left for good", after)
+		}
+		if w.run("prod", "x=3 y=3") != shared {
+			t.Error("the one that stayed cannot be edited")
+		}
+	}
+}
+
+func TestAnEditDoesNotClashWithItsOwnPast(t *testing.T) {
+	w := newWorld(t)
+	first, second := w.process("prod", "a b c"), on("second", w.process("prod", "a b d"))
+	shared := w.choose(first)
+	if w.choose(second) != shared || w.run("prod/apps", "a") != shared {
+		t.Fatal("a replica or a wrong -f has another instance")
+	}
+	first.Objects = w.process("prod", "a=2 b c").Objects
+	_, err := first.Register(t.Context(), w.open(shared))
+	w.ok(err)
 }

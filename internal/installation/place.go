@@ -111,7 +111,7 @@ func (p place) mayHaveMovedFrom(old place) bool {
 	case p.Repository != "" || old.Repository != "":
 		return false
 	case p.InCheckout != nil:
-		return slices.Equal(p.InCheckout, old.InCheckout)
+		return slices.Equal(p.InCheckout, old.InCheckout) && !p.standsBeside(old)
 	case p.Host != old.Host:
 		return slices.Equal(p.Paths, old.Paths) // a new container
 	}
@@ -123,9 +123,75 @@ func (p place) hasLost(old place) bool {
 	return p.Host == old.Host && !old.Piped && !slices.ContainsFunc(old.Paths, exists)
 }
 
-// standsBeside reports whether other is another folder of p's own checkout, as
-// staging is to production.
+// standsBeside reports whether other's files are there as well as p's, as
+// staging's are beside production's.
 func (p place) standsBeside(other place) bool {
+	areFilesHere := p.Host == other.Host && !p.Piped && !other.Piped
+	if areFilesHere && slices.ContainsFunc(other.Paths, exists) && !p.overlaps(other) {
+		return true
+	}
+	return p.sharesCheckoutWith(other)
+}
+
+// overlaps reports whether one of two places on a machine reads all the other's files.
+func (p place) overlaps(other place) bool {
+	return p.Host == other.Host && (covers(p.Paths, other.Paths) || covers(other.Paths, p.Paths))
+}
+
+func covers(outer, inner []string) bool {
+	for _, name := range inner {
+		if !slices.ContainsFunc(outer, func(folder string) bool { return includes(folder, name) }) {
+			return false
+		}
+	}
+	return true
+}
+
+// includes reports whether a path gives the objects of another as they are.
+// A kustomization on the way may leave them out or patch them.
+func includes(outer, inner string) bool {
+	outer, inner = withoutLinks(outer), withoutLinks(inner)
+	for inner != outer {
+		parent := filepath.Dir(inner)
+		if parent == inner || hasKustomization(parent) {
+			return false
+		}
+		inner = parent
+	}
+	return true
+}
+
+func withoutLinks(name string) string {
+	if resolved, err := filepath.EvalSymlinks(name); err == nil {
+		return resolved
+	}
+	return name
+}
+
+func hasKustomization(folder string) bool {
+	names := []string{"kustomization.yaml", "kustomization.yml", "Kustomization"}
+	return slices.ContainsFunc(names, func(name string) bool { return exists(filepath.Join(folder, name)) })
+}
+
+// speaksFor reports whether other's objects can differ from p's only by being
+// older or newer: it is a replica with the same paths, or the same files, or gone.
+func (p place) speaksFor(other place) bool {
+	sameSource := p.hasRepositoryOf(other) && p.Branch == other.Branch
+	if !sameSource || p.Piped || other.Piped {
+		return false
+	}
+	if p.Repository != "" && !slices.Equal(p.InCheckout, other.InCheckout) {
+		return !p.sharesCheckoutWith(other)
+	}
+	if p.Repository == "" && p.hasLost(other) {
+		return true
+	}
+	sameFiles := p.isAt(other) || slices.Equal(p.Paths, other.Paths) || p.overlaps(other)
+	return sameFiles && p.Settings == other.Settings
+}
+
+// sharesCheckoutWith reports whether other is another folder of p's own checkout.
+func (p place) sharesCheckoutWith(other place) bool {
 	sameRepository := p.Repository != "" && p.hasRepositoryOf(other)
 	if !sameRepository || slices.Equal(p.InCheckout, other.InCheckout) {
 		return false

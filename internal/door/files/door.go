@@ -28,6 +28,8 @@ type DoorOptions struct {
 	Branch *branch.Follower
 	// Follow picks up edits and pushes.
 	Follow bool
+	// Admit, if set, is asked about each reload. If it fails, the objects stay as they were.
+	Admit func(context.Context, *gitops.Set) error
 	// Log gets each problem and notice once. The default is [slog.Default].
 	Log *slog.Logger
 }
@@ -37,6 +39,7 @@ type Door struct {
 	loader  *gitops.Loader
 	branch  *branch.Follower
 	follow  bool
+	admit   func(context.Context, *gitops.Set) error
 	log     *slog.Logger
 	records *state.Table[record]
 	set     atomic.Pointer[gitops.Set]
@@ -67,6 +70,7 @@ func Open(ctx context.Context, o DoorOptions) (*Door, error) {
 		reloaded:  make(chan struct{}, 1),
 		announced: make(chan struct{}, 1),
 		follow:    o.Follow,
+		admit:     o.Admit,
 		log:       cmp.Or(o.Log, slog.Default()),
 		versions:  map[objects.Key]specVersion{},
 		scans:     map[objects.Key]scan{},

@@ -42,10 +42,14 @@ func (d *Door) reload(ctx context.Context) {
 		return
 	}
 	set := reading.Set
+	if reading.Err == nil {
+		d.keepLastGood(old, reading)
+		if d.admit != nil {
+			reading.Err = d.admit(ctx, set)
+		}
+	}
 	if reading.Err != nil {
 		set = d.frozen(old, reading.Err)
-	} else {
-		d.keepLastGood(old, reading)
 	}
 	d.publish(old, set)
 	change := d.change(ctx, old, set)
