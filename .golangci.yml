@@ -193,7 +193,7 @@ linters:
             - github.com/tagtide/tagtide/internal/engine
             - github.com/tagtide/tagtide/internal/controller
           deny: [*others]
-        # Doors and outlets know nothing of the app, or of each other but the server.
+        # Doors and outlets know nothing of the app, and of each other only what they share.
         edges:
           list-mode: lax
           files:
@@ -230,6 +230,7 @@ linters:
             - github.com/tagtide/tagtide/internal/upstream
             - github.com/tagtide/tagtide/internal/engine
             - github.com/tagtide/tagtide/internal/controller
+            - github.com/tagtide/tagtide/internal/door/branch
             - github.com/tagtide/tagtide/internal/server
           deny: [*others]
   exclusions:

@@ -153,7 +153,7 @@ func TestFilesOutsideThePathStayOnTheServer(t *testing.T) {
 
 			// The same cache gives a whole artifact, and nothing comes twice.
 			client := artifacts.NewGitClient(dir)
-			defer client.Close()
+			defer func() { _ = client.Close() }()
 			for _, sparse := range [][]string{{"apps"}, nil, {"data"}} {
 				options := artifacts.GitOptions{Sparse: sparse}
 				tree, _, err := client.Fetch(t.Context(), f.job.Remote, f.job.Checkout, options)

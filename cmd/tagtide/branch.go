@@ -155,7 +155,7 @@ func commitsText(style terminal.Style, result commits.CommandResult) string {
 				line = o.Old + " stays"
 			}
 			if o.Message != "" {
-				line += ": " + o.Reason.String()
+				line += ": " + o.String()
 			}
 			fmt.Fprintf(&text, "  %s\n", style.Cell(fmt.Sprintf("%s:%d  %s", o.File, o.Line, line)))
 		}

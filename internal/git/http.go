@@ -35,7 +35,7 @@ func (l *httpLink) open(ctx context.Context, r *Repo, service string) (stream, e
 		return nil, err
 	}
 	address := strings.TrimRight(r.String(), "/") + "/info/refs?service=" + service
-	resp, err := s.exchange(http.MethodGet, address, nil) //nolint:bodyclose // accept takes the body over
+	resp, err := s.exchange(http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func (s *httpStream) send(request []byte, last bool) error {
 	}
 	s.sent = true
 	s.ended = last
-	resp, err := s.exchange(http.MethodPost, s.endpoint, request) //nolint:bodyclose // as in open
+	resp, err := s.exchange(http.MethodPost, s.endpoint, request)
 	if err != nil {
 		return err
 	}

@@ -157,7 +157,7 @@ func (r *Repo) resumeSession(ctx context.Context, service string, f func(*sessio
 		return nil
 	}
 	stream := overHTTP.resume(ctx, r, service)
-	defer stream.Close()
+	defer func() { _ = stream.Close() }() // the answer has been read by then
 	s := r.newSession(ctx, stream)
 	s.caps = caps
 	return f(s)

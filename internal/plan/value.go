@@ -58,7 +58,7 @@ func (m *maker) ownSites() []*site {
 		for i := range f.Groups {
 			s := m.newSite(f.Path, &f.Groups[i])
 			if _, skipped := m.Skip(s.Place); !skipped {
-				s.Policy = m.Input.Policy(s.Place.Policy)
+				s.Policy = m.Policy(s.Place.Policy)
 				m.own = append(m.own, s)
 			}
 		}

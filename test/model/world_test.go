@@ -23,7 +23,7 @@ import (
 const (
 	// unlimited is the limit of a policy that is not narrowed.
 	unlimited version = 9999
-	maxStages         = 4
+	maxStages int     = 4
 )
 
 // A world is the peers, a person's clone, and the model of them.

@@ -26,7 +26,7 @@ func (w *world) withStore(use func(*storage.Store) error) {
 	if err != nil {
 		w.t.Fatal(err)
 	}
-	defer store.Close()
+	defer func() { _ = store.Close() }()
 	if err := use(store); err != nil {
 		w.t.Fatal(err)
 	}
