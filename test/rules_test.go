@@ -2,6 +2,7 @@ package test
 
 import (
 	"crypto/rand"
+	"fmt"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -405,10 +406,17 @@ func TestFollowingCostsAWarmBumpNoRequest(t *testing.T) {
 			return after - before
 		}
 		s.await(t, "1.1.0")
-		bump("1.2.0")
-		counts[0] = bump("1.3.0")
-		s.push(t, "README.md", "Read me.\n")
-		counts[1] = bump("1.4.0")
+		// What a server does just after its start falls into one round, so the median counts.
+		var onOwn, onOthers []int64
+		for round := range 7 {
+			onOwn = append(onOwn, bump(fmt.Sprintf("1.%d.0", round+2)))
+			s.push(t, "README.md", fmt.Sprintln("Round", round))
+			onOthers = append(onOthers, bump(fmt.Sprintf("1.%d.1", round+2)))
+		}
+		t.Log(onOwn, onOthers)
+		slices.Sort(onOwn)
+		slices.Sort(onOthers)
+		counts = [2]int64{onOwn[3], onOthers[3]}
 		return counts
 	}
 	if following, plain := requests(true), requests(false); following != plain {
