@@ -69,7 +69,33 @@ func (b *bump) push(ctx context.Context) (engine.Result, error) {
 		return engine.Result{}, err
 	}
 	b.keepPlan(ctx, result)
+	b.readAhead(ctx, result)
 	return b.conclude(b.report(result)), err
+}
+
+// maxReadAhead is the most moves of a commit that is read ahead.
+const maxReadAhead = 500
+
+// readAhead has the ledger read a commit that has just landed on the checked-out
+// branch, so that the next bump of its values need not wait for that.
+func (b *bump) readAhead(ctx context.Context, pushed automation.Result) {
+	moves := b.planner.latest.Moves
+	checkedOut, _ := git.Branch(b.job.Checkout)
+	if b.opts.OneShot || pushed.Commit == "" || pushed.Branch != checkedOut || len(moves) > maxReadAhead {
+		return
+	}
+	places := map[ledger.Place]bool{}
+	for _, move := range moves {
+		places[move.Place] = true
+	}
+	// What is not read now, that bump reads itself.
+	_ = b.opts.Upstreams.UseGit(ctx, b.job.Remote, func(repo *git.Repo) error {
+		commit := plumbing.NewHash(pushed.Commit)
+		if !repo.Has(commit) {
+			return nil
+		}
+		return b.history(repo.Ancestry().Lend(ctx)).Extend(ctx, ledger.NewPasts(commit), places)
+	})
 }
 
 // commit runs a job until it lacks nothing, and notes its push.
