@@ -189,7 +189,9 @@ func TestAnUrgentRunStaysBehindABurst(t *testing.T) {
 		b := newPatientBench(t)
 		b.door.Put(object(repository, "r1"), object(repository, "r2"))
 		time.Sleep(time.Hour)
+		b.mu.Lock()
 		b.log = nil
+		b.mu.Unlock()
 
 		b.Wake(key(repository, "r1"), engine.Urgent)
 		b.Wake(key(repository, "r2"), engine.Urgent)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -26,7 +27,25 @@ type process struct {
 	store  *storage.Store
 	keeper *state.Keeper
 	tags   *state.Table[[]string]
-	log    *bytes.Buffer
+	log    *sharedLog
+}
+
+// sharedLog can be read while the keeper writes to it.
+type sharedLog struct {
+	mu   sync.Mutex
+	text bytes.Buffer
+}
+
+func (l *sharedLog) Write(line []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.Write(line)
+}
+
+func (l *sharedLog) String() string {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.text.String()
 }
 
 func start(t testing.TB, dir string, o storage.Options) process {
@@ -35,7 +54,7 @@ func start(t testing.TB, dir string, o storage.Options) process {
 	if err != nil {
 		t.Fatal(err)
 	}
-	log := new(bytes.Buffer)
+	log := new(sharedLog)
 	keeper := state.New(store, state.Options{Log: slog.New(slog.NewTextHandler(log, nil))})
 	t.Cleanup(keeper.Close)
 	return process{t, store, keeper, state.NewTable[[]string](keeper, "tags"), log}
