@@ -188,10 +188,16 @@ func (b *bump) skip(place ledger.Place) (marker.Decision, bool) {
 
 // history returns a reader of the repository that ctx has on loan.
 func (b *bump) history(ctx context.Context) *ledger.Reader {
-	name, _ := git.Branch(b.job.Checkout)
-	branch := ledger.Branch{URL: b.job.Remote.URL, Login: b.job.Remote.Identity, Name: name}
-	branch.PushPrefix = cmp.Or(b.job.PushBranch, "tagtide/")
+	branch := historyOf(b.job, b.job.PushBranch)
 	return b.opts.Ledger.Reader(branch, git.Borrow(ctx), b.ledger.Author)
+}
+
+// historyOf names the history of a job's checkout. An empty push branch stands for the default one.
+func historyOf(job automation.Job, pushBranch string) ledger.Branch {
+	name, _ := git.Branch(job.Checkout)
+	return ledger.Branch{
+		URL: job.Remote.URL, Login: job.Remote.Identity, Name: name, PushPrefix: cmp.Or(pushBranch, "tagtide/"),
+	}
 }
 
 // survey makes the plan for one commit.

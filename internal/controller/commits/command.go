@@ -129,9 +129,9 @@ func (c *Controller) checkoutOf(ctx context.Context, lookup objects.Lookup, entr
 	case entry.Err != nil:
 		return nil, entry.Err
 	case !found:
-		return nil, fmt.Errorf("%s %w; add it, or correct spec.sourceRef", sourceKey(a), objects.ErrNotFound)
+		return nil, fmt.Errorf("%s %w; add it, or correct spec.sourceRef", SourceKey(a), objects.ErrNotFound)
 	case c.opts.NoCrossNamespaceRefs && source.Namespace != a.Namespace:
-		return nil, fmt.Errorf("%s is in another namespace, and --no-cross-namespace-refs is set", sourceKey(a))
+		return nil, fmt.Errorf("%s is in another namespace, and --no-cross-namespace-refs is set", SourceKey(a))
 	}
 	// A command uses neither the message template nor the push branch, so their faults do not stop it.
 	job, err := Job(a, source)
@@ -184,11 +184,11 @@ func (c *Controller) checkoutsFor(ctx context.Context, cmd Command) ([]*checkedO
 
 // reader returns a reader of a checkout's history, for its first automation.
 func (c *Controller) reader(co *checkedOut, ancestry *git.Ancestry) *ledger.Reader {
-	branch := ledger.Branch{URL: co.job.Remote.URL, Login: co.job.Remote.Identity, Name: co.branch()}
-	branch.PushPrefix = "tagtide/"
-	if push := co.automations[0].Spec.GitSpec.Push; push != nil && push.Branch != "" {
-		branch.PushPrefix = push.Branch
+	pushBranch := ""
+	if push := co.automations[0].Spec.GitSpec.Push; push != nil {
+		pushBranch = push.Branch
 	}
+	branch := historyOf(co.job, pushBranch)
 	return c.opts.Ledger.Reader(branch, ancestry, co.authors()[0])
 }
 

@@ -164,7 +164,8 @@ func (c *Controller) Interest(view engine.View, e objects.Entry) (upstream.Inter
 	}, err == nil
 }
 
-func sourceKey(a *autov1.ImageUpdateAutomation) objects.Key {
+// SourceKey returns the key of the GitRepository that an automation checks out.
+func SourceKey(a *autov1.ImageUpdateAutomation) objects.Key {
 	key := objects.Key{Kind: objects.GitRepository, Namespace: a.Spec.SourceRef.Namespace, Name: a.Spec.SourceRef.Name}
 	if key.Namespace == "" {
 		key.Namespace = a.Namespace
@@ -173,7 +174,7 @@ func sourceKey(a *autov1.ImageUpdateAutomation) objects.Key {
 }
 
 func sourceOf(view engine.View, automation objects.Entry) (*sourcev1.GitRepository, bool) {
-	entry, _ := view.Get(sourceKey(automation.Object.(*autov1.ImageUpdateAutomation)))
+	entry, _ := view.Get(SourceKey(automation.Object.(*autov1.ImageUpdateAutomation)))
 	source, ok := entry.Object.(*sourcev1.GitRepository)
 	return source, ok
 }

@@ -82,7 +82,7 @@ func (c *Controller) wholeJob(
 }
 
 func (c *Controller) source(run *engine.Run, a *autov1.ImageUpdateAutomation) (*sourcev1.GitRepository, error) {
-	key := sourceKey(a)
+	key := SourceKey(a)
 	if c.opts.NoCrossNamespaceRefs && key.Namespace != a.Namespace {
 		return nil, status.Stall(acl.AccessDeniedReason, fmt.Errorf(
 			"%s is in another namespace, and --no-cross-namespace-refs is set; copy it to %s", key, a.Namespace))

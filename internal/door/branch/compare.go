@@ -13,6 +13,7 @@ import (
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/filemode"
 
+	"github.com/tagtide/tagtide/internal/controller/commits"
 	"github.com/tagtide/tagtide/internal/git"
 	"github.com/tagtide/tagtide/internal/gitops"
 	"github.com/tagtide/tagtide/internal/gitops/checkout"
@@ -198,7 +199,7 @@ func rulesOf(set *gitops.Set) entries {
 	written := map[objects.Key]bool{}
 	for _, entry := range set.Entries {
 		if a, isAutomation := entry.Object.(*autov1.ImageUpdateAutomation); isAutomation {
-			written[sourceKey(a)] = true
+			written[commits.SourceKey(a)] = true
 		}
 	}
 	rules := set.All()

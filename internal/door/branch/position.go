@@ -31,11 +31,6 @@ type writer struct {
 	interval   time.Duration
 }
 
-func sourceKey(a *autov1.ImageUpdateAutomation) objects.Key {
-	ref := a.Spec.SourceRef
-	return objects.Key{Kind: objects.GitRepository, Namespace: cmp.Or(ref.Namespace, a.Namespace), Name: ref.Name}
-}
-
 // writersIn counts those that are suspended too, since the remote may resume them.
 func (f *Follower) writersIn(set *gitops.Set) (writers []writer) {
 	all := set.All()
@@ -44,7 +39,7 @@ func (f *Follower) writersIn(set *gitops.Set) (writers []writer) {
 		if !isAutomation || a.Spec.GitSpec == nil {
 			continue
 		}
-		source, hasSource := all[sourceKey(a)].Object.(*sourcev1.GitRepository)
+		source, hasSource := all[commits.SourceKey(a)].Object.(*sourcev1.GitRepository)
 		if !hasSource {
 			continue
 		}
